@@ -1,0 +1,150 @@
+//! All that the rest of the crate may know of an architecture.
+//!
+//! Both architectures compile on every host. Only `machine.rs`, the assembly, is behind `cfg`.
+
+pub mod aarch64;
+pub mod x86_64;
+
+use std::fmt::Debug;
+use std::ops::IndexMut;
+
+use crate::cache::Rule;
+use crate::registers::{Register, RegisterMask};
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use aarch64::{Aarch64 as Native, machine};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use x86_64::{X86_64 as Native, machine};
+
+/// An architecture with its Linux ABI.
+pub trait Arch: Copy + Debug + 'static {
+    /// One `T` for each of [`Self::REGISTERS`].
+    type PerRegister<T: Copy>: Copy + AsRef<[T]> + IndexMut<usize, Output = T>;
+
+    /// The registers that a cursor tracks, in the order of [`Register::index`].
+    const REGISTERS: &'static [Register];
+    /// The instruction pointer.
+    const IP: Register;
+    /// The stack pointer.
+    const SP: Register;
+    /// The frame pointer.
+    const FP: Register;
+    /// The register in which a call leaves its return address. With `None`, a call pushes it.
+    const LINK: Option<Register>;
+    /// The registers that a function must give back to its caller.
+    const CALLEE_SAVED: RegisterMask;
+    /// The registers that still mean something to a caller after a call.
+    const PRESERVED: RegisterMask;
+
+    /// Instructions start at multiples of two to this power.
+    const ALIGNMENT_BITS: u32;
+    /// Whether a frame record always lies directly under the caller's stack pointer.
+    const RECORD_TOPS_FRAME: bool;
+    /// Code that is recognised by its instructions. The first match counts.
+    const STUBS: &'static [Stub];
+    /// From the stack pointer at the signal trampoline to the kernel's `ucontext_t`.
+    const UCONTEXT_OFFSET: u64;
+    /// From a `ucontext_t` to the address of the fault that raised the signal.
+    const FAULT_ADDRESS_OFFSET: u64;
+
+    /// A `PerRegister` filled with `value`.
+    fn per_register<T: Copy>(value: T) -> Self::PerRegister<T>;
+
+    /// The tracked register with this DWARF number.
+    fn from_dwarf(number: u16) -> Option<Register>;
+
+    /// Packs a layout into two rules: the one for [`Self::link`] and the one for [`Self::saves`].
+    /// Either is [`Rule::UNPACKED`] if its part does not fit.
+    fn pack(layout: &Layout<Self>) -> (Rule, Rule);
+
+    /// The way to the caller.
+    fn link(rule: Rule) -> Link;
+
+    /// Whether the other saved registers are in a second rule, or in `link` itself.
+    fn has_separate_saves(link: Rule) -> bool;
+
+    /// Calls `save` with registers, the frame pointer aside, and their depths below the CFA.
+    /// A depth of zero means that the register is not saved.
+    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, u64));
+
+    /// Where the `ucontext_t` at `ucontext` holds each register, or zero.
+    fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64>;
+
+    /// The call that ends at `address`, given the eight bytes before it.
+    fn call_before(address: u64, code: u64) -> Option<Call>;
+
+    /// Whether these eight bytes begin by pointing the frame pointer at a new frame record.
+    fn starts_frame(code: u64) -> bool;
+}
+
+/// A frame of the plain kind that compilers make: the CFA is a fixed distance above the stack or
+/// frame pointer, and each saved register a fixed depth below the CFA.
+#[derive(Clone, Copy)]
+pub struct Layout<A: Arch> {
+    /// Whether the CFA is measured from the frame pointer, not the stack pointer.
+    pub from_fp: bool,
+    /// From that register to the CFA.
+    pub size: u64,
+    /// Zero for a register that is not saved. The return address counts as [`Arch::IP`].
+    pub depths: A::PerRegister<u64>,
+}
+
+/// The part of a [`Layout`] that leads to the caller:
+///
+/// ```text
+/// cfa = (from_fp ? fp : sp) + size
+/// (ip, sp, fp) = (*(cfa - ip_depth), cfa, *(cfa - fp_depth))
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// As in [`Layout`].
+    pub from_fp: bool,
+    /// As in [`Layout`].
+    pub size: u64,
+    /// Zero while the return address is still in the link register.
+    pub ip_depth: u64,
+    /// Zero if the frame leaves the frame pointer alone.
+    pub fp_depth: u64,
+}
+
+/// A call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// To this address.
+    Direct(u64),
+    /// Through a register or memory.
+    Indirect,
+}
+
+/// A short, fixed run of instructions whose CFI is missing or cannot be relied on.
+pub struct Stub {
+    /// What the code is.
+    pub role: Role,
+    /// Its instructions, in order.
+    pub code: &'static [Instruction],
+}
+
+/// What a [`Stub`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The trampoline to which a signal handler returns.
+    SignalReturn,
+    /// The code to which a `makecontext` fiber returns. Nothing called it.
+    FiberExit,
+    /// Code from the linker or the C runtime, which touches no preserved register.
+    Linkage,
+    /// What looks like a function's first or last instructions.
+    FunctionEdge,
+}
+
+/// One instruction of a [`Stub`]: it matches if its bytes, little-endian, equal `bits` under `mask`.
+pub struct Instruction {
+    /// The fixed bits.
+    pub bits: u64,
+    /// Which bits are fixed.
+    pub mask: u64,
+    /// In bytes.
+    pub len: u8,
+    /// The bytes that the stub has taken from the stack before this instruction runs.
+    pub pushed: u8,
+}

@@ -1,0 +1,80 @@
+//! The registers of x86-64, under the System V ABI.
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+pub(crate) mod machine;
+mod registers;
+mod rule;
+mod signal;
+mod stubs;
+
+pub use registers::*;
+
+use super::{Arch, Call, Layout, Link, Stub};
+use crate::cache::Rule;
+use crate::registers::{Register, RegisterMask};
+
+/// Names x86-64 as a cursor's architecture. Signal-safe.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct X86_64;
+
+impl Arch for X86_64 {
+    type PerRegister<T: Copy> = [T; ALL.len()];
+
+    const REGISTERS: &'static [Register] = ALL;
+    const IP: Register = RIP;
+    const SP: Register = RSP;
+    const FP: Register = RBP;
+    const LINK: Option<Register> = None;
+    const CALLEE_SAVED: RegisterMask = RegisterMask::of(CALLEE_SAVED);
+    const PRESERVED: RegisterMask = Self::CALLEE_SAVED.with(RIP).with(RSP);
+
+    const ALIGNMENT_BITS: u32 = 0;
+    const RECORD_TOPS_FRAME: bool = true;
+    const STUBS: &'static [Stub] = stubs::STUBS;
+    const UCONTEXT_OFFSET: u64 = 0;
+    const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
+
+    #[inline]
+    fn per_register<T: Copy>(value: T) -> Self::PerRegister<T> {
+        [value; ALL.len()]
+    }
+
+    #[inline]
+    fn from_dwarf(number: u16) -> Option<Register> {
+        ALL.get(usize::from(number)).copied()
+    }
+
+    fn pack(layout: &Layout<Self>) -> (Rule, Rule) {
+        let rule = rule::pack(layout).unwrap_or(Rule::UNPACKED);
+        (rule, rule)
+    }
+
+    #[inline(always)]
+    fn link(rule: Rule) -> Link {
+        rule::link(rule)
+    }
+
+    #[inline(always)]
+    fn has_separate_saves(_: Rule) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn saves(link: Rule, _: Rule, save: impl FnMut(Register, u64)) {
+        rule::saves(link, save);
+    }
+
+    fn ucontext_slots(ucontext: u64, _: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64> {
+        signal::slots(ucontext)
+    }
+
+    fn call_before(address: u64, code: u64) -> Option<Call> {
+        stubs::call_before(address, code)
+    }
+
+    fn starts_frame(code: u64) -> bool {
+        stubs::starts_frame(code)
+    }
+}

@@ -1,0 +1,103 @@
+//! Packed rules by address, in a table of fixed size that nobody waits for.
+//!
+//! Entries are never removed. Code that can be unloaded is filed under an [`Alias`] that no other
+//! code will ever have, so its rules become unreachable with it.
+
+mod alias;
+pub(crate) mod lookup;
+mod rule;
+mod set;
+
+use std::sync::atomic::{self, AtomicU64};
+
+pub use alias::Alias;
+pub(crate) use alias::Aliases;
+pub(crate) use rule::Field;
+pub use rule::Rule;
+use set::{Set, TAG_BITS, WAYS};
+
+use crate::arch::Arch;
+use crate::pc::Pc;
+
+const SET_BITS: u32 = 15;
+
+/// The rules of one address space: 1 MiB, of which only the used pages are ever touched.
+#[repr(align(4096))]
+pub struct RuleCache {
+    sets: [Set; 1 << SET_BITS],
+}
+
+/// Which of a frame's two rules is meant. See [`Arch::pack`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Link,
+    Saves,
+}
+
+/// Where an entry belongs, and what tells it from the others there.
+///
+/// The place comes from the address's low bits, not from a hash. That saves a multiplication on
+/// the path from one frame to the next, and keeps neighbouring code in the same lines and pages.
+#[derive(Clone, Copy)]
+struct Key {
+    home: usize,
+    tag: u64,
+}
+
+impl Key {
+    /// An address that is misaligned or too high gets a tag that no entry can hold.
+    #[inline(always)]
+    fn new<A: Arch>(pc: Pc, is_alias: bool, part: Part) -> Self {
+        // An entry for each four bytes of code: hardly any call is shorter.
+        let finer_bits = 2 - A::ALIGNMENT_BITS;
+        let in_set_bits = finer_bits + WAYS.ilog2();
+        let position = pc.address.rotate_right(A::ALIGNMENT_BITS);
+        let address_bits = position >> (in_set_bits + SET_BITS) << in_set_bits
+            | position & ((1 << in_set_bits) - 1);
+
+        // Only architectures with aligned instructions have a second part, and a bit to spare.
+        let (part, part_bits) = (u64::from(part == Part::Saves), A::ALIGNMENT_BITS.min(1));
+        let flags = part << 2 | u64::from(pc.is_exact) << 1 | u64::from(is_alias);
+        // The many addresses at which a hot loop is interrupted must not crowd out its own calls.
+        let scatter = if pc.is_exact { 1 << 9 } else { 0 } | part << 1;
+        Self {
+            home: ((position >> finer_bits) ^ scatter) as usize % (WAYS << SET_BITS),
+            tag: address_bits << (2 + part_bits) | flags,
+        }
+    }
+}
+
+impl RuleCache {
+    pub(crate) const fn new() -> Self {
+        Self { sets: [const { Set([const { AtomicU64::new(0) }; WAYS]) }; 1 << SET_BITS] }
+    }
+
+    /// Looks only where the entry most likely is.
+    #[inline(always)]
+    fn get_at_home(&self, key: Key) -> Option<Rule> {
+        set::read(&self.sets[key.home / WAYS].0[key.home % WAYS], key.tag).map(Rule::from_bits)
+    }
+
+    #[inline]
+    fn get(&self, key: Key) -> Option<Rule> {
+        self.sets[key.home / WAYS].get(key.tag).map(Rule::from_bits)
+    }
+
+    #[cfg(feature = "__internals")]
+    pub(crate) fn clear(&self) {
+        let used = self
+            .sets
+            .iter()
+            .flat_map(|set| &set.0)
+            .filter(|entry| entry.load(atomic::Ordering::Relaxed) != 0);
+        used.for_each(|entry| entry.store(0, atomic::Ordering::Relaxed));
+    }
+
+    fn insert(&self, key: Key, rule: Rule) {
+        if key.tag >> TAG_BITS == 0 {
+            self.sets[key.home / WAYS].insert(key.home % WAYS, key.tag, rule.bits());
+        }
+    }
+}
+
+const _: () = assert!(TAG_BITS + Rule::BITS == u64::BITS && size_of::<RuleCache>() == 1 << 20);

@@ -1,0 +1,126 @@
+//! Finding the FDE for an address.
+
+use gimli::DwEhPe;
+use gimli::constants as dw;
+
+use super::fde::{self, Fde};
+use super::{Bytes, Row, Span};
+use crate::arch::Arch;
+use crate::error::Error;
+use crate::sort::sort_by_low_half;
+
+/// An `.eh_frame` section with the means to search it.
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    /// The section. It may run on past its end.
+    pub frames: Bytes<'a>,
+    /// Its FDEs in order.
+    pub search: SearchTable<'a>,
+}
+
+/// Sorted pairs of 32-bit offsets, to a procedure and to its FDE. Linkers put one in
+/// `.eh_frame_hdr`, and where they have not we build the same.
+#[derive(Clone, Copy)]
+pub struct SearchTable<'a> {
+    pairs: &'a [[u8; 8]],
+    code_base: u64,
+    fde_base: u64,
+}
+
+impl<'a> Table<'a> {
+    /// The FDE that covers `address`.
+    #[inline]
+    pub fn fde(&self, address: u64) -> Result<Fde<'a>, Error> {
+        let nearest = self.search.nearest(address).ok_or(Error::NoUnwindInfo(address))?;
+        let entry =
+            self.frames.starting_at(nearest).and_then(|mut rest| fde::next_entry(&mut rest));
+        match entry.and_then(|entry| Fde::parse(self.frames, entry)) {
+            Some(fde) if fde.range().contains(&address) => Ok(fde),
+            Some(_) => Err(Error::NoUnwindInfo(address)),
+            None => Err(Error::BadUnwindInfo(address)),
+        }
+    }
+
+    /// Turns a new `row` into the one for `address`, and returns the range of its procedure.
+    #[inline(never)]
+    pub fn fill_row<A: Arch>(
+        &self,
+        address: u64,
+        row: &mut Row<A>,
+    ) -> Result<std::ops::Range<u64>, Error> {
+        let fde = self.fde(address)?;
+        super::program::run(&fde, self.frames.address(), address, row)
+            .ok_or(Error::BadUnwindInfo(address))?;
+        Ok(fde.range())
+    }
+
+    /// The code of an expression in a row of this table.
+    pub fn bytes_of(&self, span: Span) -> &'a [u8] {
+        self.frames.data().get(span.range()).unwrap_or_default()
+    }
+}
+
+impl<'a> SearchTable<'a> {
+    /// Reads an `.eh_frame_hdr`: the address of `.eh_frame`, and the search table if it has one
+    /// in the usual encoding.
+    #[inline]
+    pub fn from_header(mut header: Bytes<'a>) -> Option<(u64, Option<Self>)> {
+        let base = header.address();
+        let [1, frames_encoding, count_encoding, pair_encoding] = header.array()? else {
+            return None;
+        };
+        let frames = header.pointer(DwEhPe(frames_encoding))?.direct().ok()?;
+        let is_usual = DwEhPe(count_encoding) == dw::DW_EH_PE_udata4
+            && DwEhPe(pair_encoding) == dw::DW_EH_PE_datarel | dw::DW_EH_PE_sdata4;
+        let count = header.array().map(u32::from_le_bytes).filter(|&count| is_usual && count > 0);
+        let pairs = count.and_then(|count| header.data().as_chunks().0.get(..count as usize));
+        Some((frames, pairs.map(|pairs| Self { pairs, code_base: base, fde_base: base })))
+    }
+
+    /// How many words [`Self::build`] needs.
+    pub fn words_to_build(mut frames: Bytes<'_>) -> usize {
+        2 * std::iter::from_fn(|| fde::next_entry(&mut frames)).count() + crate::sort::EXTRA_WORDS
+    }
+
+    /// Indexes the FDEs for code up to 2 GiB above `code_base`, and returns how many of the first
+    /// `words` they take. The rest is scratch space.
+    #[inline(never)]
+    pub fn build(frames: Bytes<'_>, code_base: u64, words: &mut [u64]) -> usize {
+        let offset = |address: u64, base: u64| {
+            i32::try_from(address.checked_sub(base)?).ok().map(|offset| offset as u64)
+        };
+        let capacity = words.len().saturating_sub(crate::sort::EXTRA_WORDS) / 2;
+        let (mut rest, mut count) = (frames, 0);
+        while count < capacity {
+            let address = rest.address();
+            let Some(entry) = fde::next_entry(&mut rest) else { break };
+            let code =
+                Fde::parse(frames, entry).map(|fde| fde.range()).filter(|code| !code.is_empty());
+            if let Some((code, fde)) = code.and_then(|code| {
+                offset(code.start, code_base).zip(offset(address, frames.address()))
+            }) {
+                words[count] = fde << 32 | code;
+                count += 1;
+            }
+        }
+        sort_by_low_half(words, count);
+        count
+    }
+
+    /// The table that [`Self::build`] made from the same arguments.
+    pub fn built(frames: Bytes<'_>, code_base: u64, words: &'a [u64]) -> Self {
+        let pairs = object::bytes_of_slice(words).as_chunks().0;
+        Self { pairs, code_base, fde_base: frames.address() }
+    }
+
+    /// The address of the last FDE whose code starts at or before `address`.
+    #[inline]
+    pub(crate) fn nearest(&self, address: u64) -> Option<u64> {
+        let target = address.wrapping_sub(self.code_base) as i64;
+        let after = self
+            .pairs
+            .partition_point(|&pair| i64::from(i64::from_le_bytes(pair) as i32) <= target);
+        let pair = self.pairs.get(after.checked_sub(1)?)?;
+        Some(self.fde_base.wrapping_add_signed(i64::from_le_bytes(*pair) >> 32))
+    }
+}

@@ -1,0 +1,69 @@
+//! The registers at which a walk begins.
+
+use std::fmt;
+
+use crate::arch::{Arch, Native, machine};
+use crate::error::Error;
+use crate::pc::Pc;
+use crate::registers::{Register, RegisterMask};
+
+/// The registers of one frame, from which a walk can begin.
+///
+/// It is plain data. One that has outlived its frame, or was edited, gives wrong frames or errors,
+/// and never undefined behaviour. All its methods are signal-safe.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Context<A: Arch = Native> {
+    /// First, where the assembly expects it.
+    pub(crate) values: A::PerRegister<u64>,
+    pub(crate) known: RegisterMask,
+    /// The address of the signal handler's `ucontext_t` from which the values came, or zero.
+    pub(crate) ucontext: u64,
+}
+
+/// Captures the caller's instruction pointer, stack pointer and callee-saved registers.
+///
+/// Walk from the result before the calling function returns. Signal-safe, and makes no system call.
+#[inline(always)]
+#[must_use]
+pub fn getcontext() -> Context {
+    machine::capture()
+}
+
+impl<A: Arch> Context<A> {
+    /// The value of a register, or an error if it was not captured.
+    pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
+        let register = register.of::<A>()?;
+        match self.known.contains(register) {
+            true => Ok(self.values[register.index()]),
+            false => Err(Error::UnknownRegister(register)),
+        }
+    }
+
+    /// Changes a register in this copy only.
+    pub fn set_reg(&mut self, register: Register, value: u64) -> Result<(), Error> {
+        self.values[register.of::<A>()?.index()] = value;
+        self.known = self.known.with(register);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn pc(&self) -> Pc {
+        Pc { address: self.values[A::IP.index()], is_exact: self.ucontext != 0 }
+    }
+
+    #[inline]
+    pub(crate) fn sp(&self) -> u64 {
+        self.values[A::SP.index()]
+    }
+}
+
+impl<A: Arch> fmt::Debug for Context<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut context = f.debug_struct("Context");
+        for register in self.known.iter::<A>() {
+            context.field(register.name(), &format_args!("{:#x}", self.values[register.index()]));
+        }
+        context.finish()
+    }
+}

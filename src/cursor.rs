@@ -1,0 +1,194 @@
+//! The cursor. A step finds the rule for the frame's instruction pointer, and follows it.
+
+use std::fmt;
+
+use crate::arch::{Arch, Native};
+use crate::cache::{Part, Rule, lookup};
+use crate::cfi::{self, ProcInfo};
+use crate::context::Context;
+use crate::error::Error;
+use crate::frame::{FoundBy, Frames};
+use crate::registers::{Location, Register};
+use crate::space::{AddressSpace, ThisProcess};
+use crate::state::State;
+use crate::step::{Progress, guess, packed, row, signal};
+
+/// A position on a stack: one frame, with its registers.
+///
+/// Every method is signal-safe. A cursor owns nothing, so a clone is a bookmark. It stays on the
+/// thread that made it, and is meant for one walk: see `docs/safety.md` for what it remembers.
+///
+/// ```
+/// use unwind_cursor::{UnwindCursor, getcontext};
+///
+/// let mut cursor = UnwindCursor::new(&getcontext());
+/// while cursor.step()? {
+///     println!("{:#x}", cursor.ip());
+/// }
+/// # Ok::<(), unwind_cursor::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
+    pub(crate) space: S,
+    pub(crate) frame: State<A>,
+    progress: Progress,
+}
+
+impl UnwindCursor {
+    /// A cursor at the frame that `context` describes, in this process.
+    #[inline]
+    #[must_use]
+    pub fn new(context: &Context) -> Self {
+        Self::in_space(ThisProcess::for_stack_at(context.sp()), context)
+    }
+}
+
+impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
+    #[inline]
+    pub(crate) fn in_space(space: S, context: &Context<A>) -> Self {
+        Self { space, frame: State::new(context), progress: Progress::default() }
+    }
+
+    /// Moves to the caller. `Ok(false)` means that this frame is truly the outermost.
+    ///
+    /// The cursor moves only on `Ok(true)`.
+    #[inline]
+    pub fn step(&mut self) -> Result<bool, Error> {
+        let rule = self.rule();
+        if rule.is_packed() && packed::step(&mut self.frame, rule, &self.space) {
+            return Ok(true);
+        }
+        if rule == Rule::OUTERMOST {
+            return Ok(false);
+        }
+        self.step_unusual(rule)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn step_unusual(&mut self, rule: Rule) -> Result<bool, Error> {
+        let (frame, space) = (&self.frame, &self.space);
+        let mut caller = frame.clone();
+        let found = match rule {
+            Rule::SIGNAL_RETURN => signal::step(frame, space, &mut caller),
+            Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().address)),
+            _ => row::step(frame, space, &mut caller),
+        };
+        if let Err(cause) = found {
+            caller.clone_from(frame);
+            guess::step(frame, space, &mut caller, cause)?;
+        }
+        self.progress.check(frame, &caller)?;
+        self.frame = caller;
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn rule(&self) -> Rule {
+        lookup::rule::<A>(&self.space, self.frame.pc(), Part::Link)
+    }
+
+    /// The instruction pointer: a return address, unless [`ip_is_exact`](Self::ip_is_exact).
+    /// It carries no pointer signature.
+    #[inline]
+    pub fn ip(&self) -> u64 {
+        self.frame.pc().address
+    }
+
+    /// The stack pointer.
+    ///
+    /// After a guess on aarch64 this may be only a lower bound. [`get_reg`](Self::get_reg) then
+    /// gives an error for it.
+    #[inline]
+    pub fn sp(&self) -> u64 {
+        self.frame.sp()
+    }
+
+    /// True if the frame was interrupted at [`ip`](Self::ip). Otherwise it is in the call that ends
+    /// there, and `ip() - 1` is the address to look up in debug information.
+    #[inline]
+    pub fn ip_is_exact(&self) -> bool {
+        self.frame.is_exact
+    }
+
+    /// How this frame was found.
+    #[inline]
+    pub fn found_by(&self) -> FoundBy {
+        self.frame.found_by
+    }
+
+    /// True if this frame was found by a guess, or the walk came through one that was.
+    #[inline]
+    pub fn is_guessed(&self) -> bool {
+        self.frame.is_guessed
+    }
+
+    /// True at the trampoline to which a signal handler returns. The next frame is the one that
+    /// the signal interrupted.
+    pub fn is_signal_frame(&self) -> bool {
+        self.rule() == Rule::SIGNAL_RETURN
+    }
+
+    /// The value of a register in this frame.
+    ///
+    /// An interrupted frame has every register. A frame that is in a call has the callee-saved
+    /// ones, unless a guess lost them. Any other is [`Error::UnknownRegister`].
+    #[inline(always)]
+    pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
+        self.frame.live_value(register.of::<A>()?, &self.space)
+    }
+
+    /// Changes a register in this cursor's view, and so in later steps and in
+    /// [`resume`](UnwindCursor::resume). The stack is not touched.
+    pub fn set_reg(&mut self, register: Register, value: u64) -> Result<(), Error> {
+        self.frame.set_value(register.of::<A>()?, value);
+        Ok(())
+    }
+
+    /// Where this frame's value of a register is kept.
+    pub fn reg_location(&self, register: Register) -> Result<Location, Error> {
+        self.frame.location(register.of::<A>()?, &self.space)
+    }
+
+    /// The canonical frame address: the stack pointer at the call that made this frame. It stays
+    /// the same for as long as the frame lives.
+    pub fn cfa(&self) -> Result<u64, Error> {
+        match self.rule() {
+            rule if rule.is_packed() => packed::cfa(&self.frame, A::link(rule), &self.space),
+            Rule::SIGNAL_RETURN | Rule::NO_CFI => {
+                let mut caller = self.clone();
+                caller.step()?;
+                caller.get_reg(A::SP)
+            }
+            _ => row::cfa(&self.frame, &self.space),
+        }
+    }
+
+    /// The range, LSDA and personality of this frame's procedure, from its CFI.
+    pub fn proc_info(&self) -> Result<ProcInfo, Error> {
+        cfi::proc_info(&self.space, self.code_address())
+    }
+
+    /// An iterator over this frame and its callers.
+    pub fn frames(self) -> Frames<S, A> {
+        Frames::new(self)
+    }
+
+    /// An address inside this frame's procedure. Nothing calls a signal trampoline, so the byte
+    /// before its return address is another procedure's.
+    pub(crate) fn code_address(&self) -> u64 {
+        if self.is_signal_frame() { self.ip() } else { self.frame.pc().instruction() }
+    }
+}
+
+impl<S: AddressSpace, A: Arch> fmt::Debug for UnwindCursor<S, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut cursor = f.debug_struct("UnwindCursor");
+        for &register in A::REGISTERS {
+            if let Ok(value) = self.get_reg(register) {
+                cursor.field(register.name(), &format_args!("{value:#x}"));
+            }
+        }
+        cursor.field("found_by", &self.found_by()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! The engine's parts, for this repository's tests, fuzzers and benchmarks. They may change at any time.
+
+pub use crate::arch::{Arch, Link};
+pub use crate::cache::Rule;
+pub use crate::cfi::{Bytes, CfaRule, RegisterRule, Row, SearchTable, Table};
+pub use crate::space::AddressSpace;
+pub use crate::symbols::{ElfSymbol, Symbol, SymbolIndex};
+
+use crate::cache::{Alias, RuleCache};
+use crate::space::{Tenure, ThisProcess};
+use crate::{Context, Error, Register, UnwindCursor};
+
+/// This process without its cache: every step reads the tables and applies a whole row.
+#[derive(Clone, Debug)]
+pub struct Uncached(ThisProcess);
+
+/// A cursor that uses neither the cache nor packed rules.
+pub fn uncached_cursor(context: &Context) -> UnwindCursor<Uncached> {
+    UnwindCursor::in_space(Uncached(ThisProcess::for_stack_at(context.sp())), context)
+}
+
+/// Empties this process's rule cache.
+pub fn clear_rule_cache() {
+    ThisProcess::for_stack_at(0).rule_cache().inspect(|cache| cache.clear());
+}
+
+/// The two rules for a row at an interrupted instruction.
+pub fn pack<A: Arch>(row: &Row<A>) -> (Rule, Rule) {
+    crate::step::packed::pack(row, true)
+}
+
+/// What a row says of a register, if it mentions it.
+pub fn rule_of<A: Arch>(row: &Row<A>, register: Register) -> Option<RegisterRule> {
+    row.described.contains(register).then(|| row.registers[register.index()])
+}
+
+/// The value of a DWARF expression. An error of `None` blames the expression itself.
+pub fn evaluate<A: Arch>(
+    code: &[u8],
+    pushed: Option<u64>,
+    register: &dyn Fn(Register) -> Result<u64, Error>,
+    memory: &dyn Fn(u64) -> Result<u64, Error>,
+) -> Result<u64, Option<Error>> {
+    crate::cfi::expression::evaluate::<A>(code, pushed, register, memory)
+}
+
+impl AddressSpace for Uncached {
+    fn read(&self, address: u64) -> Result<u64, Error> {
+        self.0.read(address)
+    }
+
+    fn read_code(&self, address: u64) -> Result<u64, Error> {
+        self.0.read_code(address)
+    }
+
+    fn with_table<T>(
+        &self,
+        address: u64,
+        use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.0.with_table(address, use_table)
+    }
+
+    fn is_entry_point(&self, address: u64) -> bool {
+        self.0.is_entry_point(address)
+    }
+
+    fn rule_cache(&self) -> Option<&RuleCache> {
+        None
+    }
+
+    fn tenure(&self, _: u64) -> Tenure {
+        Tenure::Unknown
+    }
+
+    fn checked_alias(&self, _: u64) -> Option<Alias> {
+        None
+    }
+
+    fn address_mask(&self) -> u64 {
+        self.0.address_mask()
+    }
+
+    fn thread_register(&self, register: Register) -> Option<u64> {
+        self.0.thread_register(register)
+    }
+}

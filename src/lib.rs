@@ -1,0 +1,57 @@
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_endian = "little",
+    target_pointer_width = "64",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("unwind-cursor supports Linux on x86-64 and aarch64");
+
+#[cfg(feature = "__internals")]
+#[doc(hidden)]
+#[path = "internals.rs"]
+pub mod __internals;
+#[path = "../arch/mod.rs"]
+mod arch;
+mod cache;
+mod cfi;
+mod context;
+mod cursor;
+mod error;
+mod frame;
+pub mod jit;
+mod pc;
+mod registers;
+mod sort;
+mod space;
+mod state;
+mod step;
+mod symbols;
+mod sync;
+mod trace;
+
+/// The registers of the architecture that this is compiled for.
+#[cfg(target_arch = "aarch64")]
+#[doc(no_inline)]
+pub use arch::aarch64 as native;
+/// The registers of the architecture that this is compiled for.
+#[cfg(target_arch = "x86_64")]
+#[doc(no_inline)]
+pub use arch::x86_64 as native;
+pub use arch::{aarch64, x86_64};
+pub use cfi::ProcInfo;
+pub use context::{Context, getcontext};
+pub use cursor::UnwindCursor;
+pub use error::Error;
+pub use frame::{FoundBy, Frame, Frames};
+pub use registers::{Location, Register};
+pub use space::ThisProcess;
+pub use symbols::{Module, ProcName, preload_names, proc_name};
+pub use trace::{Trace, TraceEnd, trace, trace_from};
+
+// C clients copy a cursor bytewise into libunwind's `unw_cursor_t`, and never destroy it.
+const _: () = assert!(size_of::<UnwindCursor<ThisProcess, x86_64::X86_64>>() <= 1016);
+const _: () = assert!(size_of::<UnwindCursor<ThisProcess, aarch64::Aarch64>>() <= 2000);
+const _: () = assert!(!std::mem::needs_drop::<UnwindCursor>());

@@ -1,0 +1,24 @@
+//! The two kinds of instruction pointer.
+
+/// A frame's instruction pointer, and what it points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pc {
+    /// The register's value.
+    pub address: u64,
+    /// True at an instruction that was interrupted, false after a call.
+    pub is_exact: bool,
+}
+
+impl Pc {
+    #[inline(always)]
+    pub(crate) fn after_call(address: u64) -> Self {
+        Self { address, is_exact: false }
+    }
+
+    /// An address inside the instruction that the frame is at. A return address is not one: after
+    /// a call that never returns, it belongs to the next function.
+    #[inline(always)]
+    pub(crate) fn instruction(self) -> u64 {
+        self.address.wrapping_sub(u64::from(!self.is_exact))
+    }
+}

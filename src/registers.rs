@@ -1,0 +1,140 @@
+//! The names of registers, sets of them, and the places where they are kept.
+
+use std::fmt;
+
+use crate::arch::{Arch, aarch64, x86_64};
+
+/// A register, such as [`x86_64::RBX`] or [`aarch64::X19`]. Its methods are signal-safe.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Register {
+    family: Family,
+    index: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Family {
+    X86_64,
+    Aarch64,
+}
+
+impl Register {
+    pub(crate) const fn new(family: Family, index: u8) -> Self {
+        Self { family, index }
+    }
+
+    /// Its name in lower case, such as `"rbx"`.
+    pub fn name(self) -> &'static str {
+        self.description().0
+    }
+
+    /// Its number in its architecture's DWARF ABI.
+    pub fn dwarf_number(self) -> u16 {
+        self.description().1
+    }
+
+    fn description(self) -> (&'static str, u16) {
+        match self.family {
+            Family::X86_64 => x86_64::DESCRIPTIONS[self.index()],
+            Family::Aarch64 => aarch64::DESCRIPTIONS[self.index()],
+        }
+    }
+
+    /// Its position in its architecture's list of registers.
+    #[inline(always)]
+    pub(crate) const fn index(self) -> usize {
+        self.index as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn of<A: Arch>(self) -> Result<Self, crate::Error> {
+        let belongs = self.family == A::IP.family && self.index() < A::REGISTERS.len();
+        if belongs { Ok(self) } else { Err(crate::Error::ForeignRegister(self)) }
+    }
+}
+
+impl fmt::Display for Register {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Register {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Defines a constant for each `CONSTANT "name" dwarf_number`, and the list `ALL`.
+macro_rules! define_registers {
+    ($family:ident: $($(#[$note:meta])* $constant:ident $name:literal $dwarf:literal,)*) => {
+        enum Index { $($constant,)* }
+        $(
+            #[doc = concat!("The register ", $name, ".")]
+            $(#[$note])*
+            pub const $constant: Register =
+                Register::new($crate::registers::Family::$family, Index::$constant as u8);
+        )*
+        /// Every register that a cursor tracks.
+        pub const ALL: &[Register] = &[$($constant,)*];
+        pub(crate) const DESCRIPTIONS: &[(&str, u16)] = &[$(($name, $dwarf),)*];
+    };
+}
+pub(crate) use define_registers;
+
+/// Where a frame's value of a register is kept. Signal-safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Location {
+    /// In the eight bytes at this address: a callee or the kernel saved it there.
+    Memory(u64),
+    /// In this register of the context at which the walk began: no callee has saved it.
+    Register(Register),
+    /// Nowhere: it was calculated, as the stack pointer is, or given to `set_reg`.
+    Computed,
+}
+
+/// A set of one architecture's registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct RegisterMask(u64);
+
+impl RegisterMask {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const ALL: Self = Self(u64::MAX);
+
+    pub(crate) const fn of(mut registers: &[Register]) -> Self {
+        let mut mask = Self::NONE;
+        while let [first, rest @ ..] = registers {
+            (mask, registers) = (mask.with(*first), rest);
+        }
+        mask
+    }
+
+    pub(crate) const fn bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn with(self, register: Register) -> Self {
+        Self(self.0 | 1 << register.index)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn without(self, register: Register) -> Self {
+        Self(self.0 & !(1 << register.index))
+    }
+
+    #[inline(always)]
+    pub(crate) const fn contains(self, register: Register) -> bool {
+        self.0 >> register.index & 1 != 0
+    }
+
+    pub(crate) fn iter<A: Arch>(self) -> impl Iterator<Item = Register> {
+        let mut left = self.0;
+        std::iter::from_fn(move || {
+            let register = A::REGISTERS.get(left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(*register)
+        })
+    }
+}

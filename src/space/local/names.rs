@@ -1,0 +1,114 @@
+//! Finds a loaded file's symbols: all of them in the file, or else the exported ones in memory.
+
+use object::LittleEndian as Le;
+use object::elf;
+use object::read::elf::{GnuHashTable, HashTable};
+
+use super::file::{self, ElfFile, unless_permanent};
+use super::image::{Header, Image};
+use super::modules::{self, Loaded};
+use super::shelf::{Built, Shelf};
+use super::sys::Pages;
+use super::{generated, tables};
+use crate::error::Error;
+use crate::symbols::{ElfSymbol, Module, ProcName, Symbol, SymbolIndex};
+
+static INDEXES: Shelf = Shelf::new();
+
+/// The name for `address`, with the offset of `ip` in that procedure.
+pub(crate) fn proc_name(address: u64, ip: u64, buffer: &mut [u8]) -> Result<ProcName<'_>, Error> {
+    let Some(loaded) = modules::locate_code(address) else {
+        return generated::with(address, |code| {
+            let (start, name) =
+                code.and_then(|code| code.name_at(address)).ok_or(Error::NoName(address))?;
+            Ok(ProcName::copied(name.as_bytes(), ip.wrapping_sub(start), buffer))
+        });
+    };
+    let bias = loaded.image.bias;
+    INDEXES.with(
+        loaded.content,
+        || build_index(&loaded),
+        |index| {
+            let symbol = SymbolIndex::built(index.words())
+                .and_then(|index| index.find(address.wrapping_sub(bias)));
+            let Symbol { name, start, size } = symbol.ok_or(Error::NoName(address))?;
+            let start = start.wrapping_add(bias);
+            if size == 0 && address != start && !shares_procedure(&loaded, start, address) {
+                return Err(Error::NoName(address));
+            }
+            Ok(ProcName::copied(name, ip.wrapping_sub(start), buffer))
+        },
+    )
+}
+
+/// A symbol without a size reaches as far as its FDE does. Past that lies a stranger.
+#[inline(never)]
+fn shares_procedure(loaded: &Loaded, start: u64, address: u64) -> bool {
+    tables::with_table(loaded, address, |table| Ok(table.fde(address)?.range().contains(&start)))
+        == Ok(true)
+}
+
+#[inline(never)]
+fn build_index(loaded: &Loaded) -> Result<Built, Error> {
+    let from_file = index_file(loaded);
+    let is_final = from_file.is_ok();
+    let pages = match from_file {
+        Ok(Some(pages)) => pages,
+        _ => {
+            let (symbols, strings) = dynamic_symbols(&loaded.image).unwrap_or_default();
+            index(&loaded.image, symbols, strings)?
+        }
+    };
+    Ok(Built { pages, is_final })
+}
+
+fn index_file(loaded: &Loaded) -> Result<Option<Pages>, Error> {
+    let Some(file) = ElfFile::open(loaded)? else { return Ok(None) };
+    let sections = file.sections();
+    let symbols = sections.iter().find(|section| section.sh_type.get(Le) == elf::SHT_SYMTAB);
+    let strings = symbols.and_then(|symbols| sections.get(symbols.sh_link.get(Le) as usize));
+    let Some((symbols, strings)) = symbols.zip(strings) else { return Ok(None) };
+    let copies = file.contents(symbols).and_then(|symbols| Ok((symbols, file.contents(strings)?)));
+    let Some((symbols, strings)) = unless_permanent(copies)? else { return Ok(None) };
+    let Ok(symbols) = object::slice_from_all_bytes(symbols.bytes()) else { return Ok(None) };
+    index(&loaded.image, symbols, strings.bytes()).map(Some)
+}
+
+fn index(image: &Image, symbols: &[ElfSymbol], strings: &[u8]) -> Result<Pages, Error> {
+    let mut pages = Pages::with_words(SymbolIndex::words_to_build(symbols, strings))?;
+    SymbolIndex::build(
+        symbols,
+        strings,
+        image.range().start.wrapping_sub(image.bias),
+        pages.words_mut(),
+    );
+    Ok(pages)
+}
+
+#[inline(never)]
+fn dynamic_symbols(image: &Image) -> Option<(&'static [ElfSymbol], &'static [u8])> {
+    let bytes_of =
+        |tag: elf::DynamicTag| Some(image.bytes_from(image.dynamic_address(tag)?)?.data());
+    // Only the hash tables say how many symbols there are.
+    let count = match bytes_of(elf::DT_GNU_HASH) {
+        Some(table) => GnuHashTable::<Header>::parse(Le, table).ok()?.symbol_table_length(Le)?,
+        None => HashTable::<Header>::parse(Le, bytes_of(elf::DT_HASH)?).ok()?.symbol_table_length(),
+    };
+    let symbols =
+        image.array_from(image.dynamic_address(elf::DT_SYMTAB)?)?.get(..count as usize)?;
+    Some((symbols, bytes_of(elf::DT_STRTAB)?.get(..image.dynamic(elf::DT_STRSZ)? as usize)?))
+}
+
+pub(crate) fn module(address: u64) -> Result<Module, Error> {
+    Ok(describe(&modules::locate(address).ok_or(Error::NoModule(address))?.image))
+}
+
+pub(crate) fn module_path(module: &Module, buffer: &mut [u8]) -> Result<usize, Error> {
+    let start = module.range().start;
+    let loaded = modules::locate(start).filter(|loaded| describe(&loaded.image) == *module);
+    file::path(&loaded.ok_or(Error::NoModule(start))?, buffer)
+}
+
+fn describe(image: &Image) -> Module {
+    Module::new(image.range(), image.bias, image.build_id())
+}

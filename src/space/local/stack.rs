@@ -1,0 +1,147 @@
+//! The stacks that cannot vanish during a walk: the main thread's, and the walking thread's own.
+//!
+//! Each is probed once, from its top down to where it has been needed. After that, reading it
+//! costs a comparison. No file is read and no thread-local used: the first needs a descriptor, the
+//! second may call malloc.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::memory::Window;
+use super::sys::{self, PAGE};
+use crate::arch::machine;
+use crate::sync::bucket;
+
+/// The stack that holds `address`, if it is one of the two.
+#[inline]
+pub(super) fn around(address: u64) -> Option<Window> {
+    let known = main_window();
+    if known.holds(address) {
+        Some(known)
+    } else {
+        thread_stack(address).or_else(|| grow_main_stack(address))
+    }
+}
+
+/// Probes down from `known`, which is page-aligned, until it has passed `address` or a page is unreadable.
+fn lowest_readable(mut known: u64, address: u64) -> u64 {
+    if address < known && sys::is_readable(address) {
+        while address < known && sys::is_readable(known - PAGE) {
+            known -= PAGE;
+        }
+    }
+    known
+}
+
+/// The kernel keeps other mappings at least this far below the main stack's top.
+const MAIN_STACK_GAP: u64 = 128 << 20;
+
+static MAIN_TOP: AtomicU64 = AtomicU64::new(0);
+/// How many bytes under [`MAIN_TOP`] are known to be readable.
+static MAIN_DEPTH: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+fn main_window() -> Window {
+    let top = MAIN_TOP.load(Relaxed);
+    // SAFETY: These pages were probed, and the main stack neither shrinks nor goes. Should the
+    // depth be seen before the top, the range is empty.
+    unsafe { Window::new(top.saturating_sub(MAIN_DEPTH.load(Relaxed))..top) }
+}
+
+#[cold]
+fn grow_main_stack(address: u64) -> Option<Window> {
+    if MAIN_TOP.load(Relaxed) == 0 {
+        // The kernel puts these random bytes above the first frame.
+        MAIN_TOP.store(sys::auxiliary_value(libc::AT_RANDOM).next_multiple_of(PAGE), Relaxed);
+    }
+    let top = MAIN_TOP.load(Relaxed);
+    if top.checked_sub(address)? > MAIN_STACK_GAP {
+        return None;
+    }
+    MAIN_DEPTH.fetch_max(top - lowest_readable(top - MAIN_DEPTH.load(Relaxed), address), Relaxed);
+    Some(main_window()).filter(|window| window.holds(address))
+}
+
+/// glibc and musl put a thread's descriptor at the top of the block that holds its stack, and note
+/// the block's start and size in it. This is where, once it has been found.
+static BLOCK_OFFSET: AtomicU64 = AtomicU64::new(0);
+/// The last thread in whose descriptor no block was found: the main thread, as a rule.
+static THREAD_WITHOUT_BLOCK: AtomicU64 = AtomicU64::new(0);
+
+/// How far each thread's stack has been probed: a hash of the block's description, over a count of
+/// pages. A later thread in the same place differs in that hash, or has the same stack.
+static DEPTHS: [[AtomicU64; 2]; 2048] = [const { [const { AtomicU64::new(0) }; 2] }; 2048];
+const DEPTH_MASK: u64 = (1 << 20) - 1;
+
+#[inline]
+fn thread_stack(address: u64) -> Option<Window> {
+    let descriptor = sys::thread_descriptor();
+    let (block, identity) =
+        block_at(descriptor, BLOCK_OFFSET.load(Relaxed)).or_else(|| find_block(descriptor))?;
+    if !(block.start..descriptor).contains(&address) {
+        return None;
+    }
+    let top = descriptor.next_multiple_of(PAGE);
+    let entries = &DEPTHS[bucket(descriptor, DEPTHS.len())];
+    let pages = entries
+        .iter()
+        .map(|entry| entry.load(Relaxed) ^ identity)
+        .find(|&pages| pages <= DEPTH_MASK);
+    let mut bottom = top - pages.unwrap_or(0) * PAGE;
+    if address < bottom {
+        bottom = lowest_readable(bottom, address.max(top.saturating_sub(DEPTH_MASK * PAGE)));
+        if pages.is_none() {
+            entries[1].store(entries[0].load(Relaxed), Relaxed);
+        }
+        let own = entries.iter().find(|entry| entry.load(Relaxed) ^ identity <= DEPTH_MASK);
+        own.unwrap_or(&entries[0]).store(identity | ((top - bottom) / PAGE), Relaxed);
+    }
+    // SAFETY: These pages were probed, and are part of the stack of the calling thread, which a
+    // window cannot leave or outlive.
+    Some(unsafe { Window::new(bottom.max(block.start)..descriptor) })
+        .filter(|window| window.holds(address))
+}
+
+/// The block described at this offset in the descriptor, if it is believable, and its hash.
+#[inline]
+fn block_at(descriptor: u64, offset: u64) -> Option<(Range<u64>, u64)> {
+    /// More than any descriptor and static thread-local storage take.
+    const ABOVE_DESCRIPTOR: u64 = 16 << 20;
+    if offset == 0 {
+        return None;
+    }
+    // The third word is the size of glibc's guard.
+    // SAFETY: `find_block` has probed these words in this descriptor, or found a block there in
+    // another, which shows them to be fields of the structure that all threads have.
+    let [start, size, guard] =
+        [0, 8, 16].map(|field| unsafe { machine::load(descriptor + offset + field) });
+    let end = start.checked_add(size)?;
+    let is_believable = start >= PAGE
+        && start < descriptor.saturating_sub(PAGE)
+        && end.wrapping_sub(descriptor) < ABOVE_DESCRIPTOR;
+    let mix =
+        |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    is_believable.then(|| {
+        (start..end, [descriptor, start, size, guard].into_iter().fold(0, mix) & !DEPTH_MASK)
+    })
+}
+
+#[cold]
+fn find_block(descriptor: u64) -> Option<(Range<u64>, u64)> {
+    /// Both libraries keep the pair well within this many bytes.
+    const SEARCHED: u64 = 2048;
+    if BLOCK_OFFSET.load(Relaxed) != 0 || THREAD_WITHOUT_BLOCK.load(Relaxed) == descriptor {
+        return None;
+    }
+    let page_end = (descriptor | (PAGE - 1)) + 1;
+    let readable =
+        if sys::is_readable(page_end) { SEARCHED } else { SEARCHED.min(page_end - descriptor) };
+    let found = (8..readable.saturating_sub(23))
+        .step_by(8)
+        .find_map(|offset| Some((offset, block_at(descriptor, offset)?)));
+    match found {
+        Some((offset, _)) => BLOCK_OFFSET.store(offset, Relaxed),
+        None => THREAD_WITHOUT_BLOCK.store(descriptor, Relaxed),
+    }
+    found.map(|(_, block)| block)
+}

@@ -1,0 +1,59 @@
+//! Where a stack lives: its memory and the code that it refers to.
+
+#[allow(unsafe_code)]
+pub(crate) mod local;
+
+pub use local::ThisProcess;
+
+use crate::cache::{Alias, RuleCache};
+use crate::cfi::Table;
+use crate::error::Error;
+use crate::registers::Register;
+
+/// All that the stepping engine asks of a process. A cursor holds one by value, so it may keep what
+/// it learns during one walk.
+pub trait AddressSpace: Clone {
+    /// The eight bytes at `address`.
+    fn read(&self, address: u64) -> Result<u64, Error>;
+
+    /// Like [`Self::read`], for an address that is likely to be in code.
+    fn read_code(&self, address: u64) -> Result<u64, Error>;
+
+    /// Calls `use_table` with the unwind table of the code at `address`.
+    ///
+    /// [`Error::NoUnwindInfo`] says that this code has none, and never will.
+    fn with_table<T>(
+        &self,
+        address: u64,
+        use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error>;
+
+    /// Whether `address` is in the code with which the kernel starts the process.
+    fn is_entry_point(&self, address: u64) -> bool;
+
+    /// Where this space's rules are kept. With `None`, every step reads the tables.
+    fn rule_cache(&self) -> Option<&RuleCache>;
+
+    /// For how long the code at `address` will be there.
+    fn tenure(&self, address: u64) -> Tenure;
+
+    /// The alias that [`Self::tenure`] gave for code around `address` during this walk.
+    fn checked_alias(&self, address: u64) -> Option<Alias>;
+
+    /// The bits of a return address that are address, not signature.
+    fn address_mask(&self) -> u64;
+
+    /// A register that the context lacks, but the space can supply on demand.
+    fn thread_register(&self, register: Register) -> Option<u64>;
+}
+
+/// For how long some code will be where it is, and so how its rules may be cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    /// As long as the cache.
+    Permanent,
+    /// It can go, and other code take its place. That code will have another alias.
+    Transient(Alias),
+    /// There is no known code, or no way to tell it from a successor.
+    Unknown,
+}

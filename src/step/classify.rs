@@ -1,0 +1,53 @@
+//! Works out the rule for an address that the cache does not have.
+
+use super::{packed, stub};
+use crate::arch::{Arch, Role};
+use crate::cache::Rule;
+use crate::cfi::{RegisterRule, Row};
+use crate::error::Error;
+use crate::pc::Pc;
+use crate::space::AddressSpace;
+
+pub(crate) struct Rules {
+    pub link: Rule,
+    pub saves: Rule,
+    /// False if the tables were out of reach, say for want of a descriptor, and may not be later.
+    pub are_final: bool,
+}
+
+#[inline(never)]
+pub(crate) fn classify<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Rules {
+    let address = pc.instruction();
+    let mut may_be_planted = true;
+    let from_cfi = space.with_table(address, |table| {
+        let mut row = Row::<A>::default();
+        let procedure = table.fill_row(address, &mut row)?;
+        may_be_planted = row.is_signal_frame || procedure.end == pc.address;
+        Ok(match row.registers[row.return_address.index()] {
+            RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
+            _ if row.is_signal_frame => (Rule::UNPACKED, Rule::UNPACKED),
+            _ => packed::pack(&row, pc.is_exact),
+        })
+    });
+
+    // The kernel and `makecontext` plant return addresses that follow no call. The byte before one
+    // is padding or the end of a stranger, so the CFI found there says nothing.
+    let planted = may_be_planted.then(|| stub::recognise::<A>(space, pc)).flatten();
+    let special = |rule: Rule| (rule, rule);
+    let (link, saves) = match (planted.map(|stub| stub.role), from_cfi) {
+        (Some(Role::SignalReturn), _) => special(Rule::SIGNAL_RETURN),
+        (Some(Role::FiberExit), Err(_)) => special(Rule::OUTERMOST),
+        // Unlike the trampoline's, these instructions could also follow a real call.
+        (Some(Role::FiberExit), Ok(_)) if !stub::follows_call::<A>(space, pc.address) => {
+            special(Rule::OUTERMOST)
+        }
+        (_, Ok(rules)) => rules,
+        (_, Err(Error::NoUnwindInfo(_))) if space.is_entry_point(address) => {
+            special(Rule::OUTERMOST)
+        }
+        (_, Err(Error::NoUnwindInfo(_))) => special(Rule::NO_CFI),
+        // A step will meet the same error, and report it.
+        (_, Err(_)) => special(Rule::UNPACKED),
+    };
+    Rules { link, saves, are_final: !matches!(from_cfi, Err(Error::System(_))) }
+}

@@ -1,0 +1,150 @@
+//! The general way: read the frame's row of CFI, and apply each of its rules.
+
+use crate::arch::Arch;
+use crate::cfi::{CfaRule, RegisterRule, Row, Span, Table, expression};
+use crate::error::Error;
+use crate::frame::FoundBy;
+use crate::registers::Register;
+use crate::space::AddressSpace;
+use crate::state::State;
+
+/// Turns `caller`, a copy of `frame`, into its caller.
+#[inline(never)]
+pub(crate) fn step<A: Arch>(
+    frame: &State<A>,
+    space: &impl AddressSpace,
+    caller: &mut State<A>,
+) -> Result<(), Error> {
+    with_row(frame, space, |row| row.apply(caller))
+}
+
+pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl AddressSpace) -> Result<u64, Error> {
+    with_row(frame, space, |row| row.cfa())
+}
+
+fn with_row<A: Arch, S: AddressSpace, T>(
+    frame: &State<A>,
+    space: &S,
+    use_row: impl FnOnce(&BoundRow<'_, A, S>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let address = frame.pc().instruction();
+    space.with_table(address, |table| {
+        let mut row = Row::default();
+        table.fill_row(address, &mut row)?;
+        use_row(&BoundRow { row: &row, table, frame, space })
+    })
+}
+
+/// A row, with all that its rules may refer to.
+struct BoundRow<'a, A: Arch, S> {
+    row: &'a Row<A>,
+    table: &'a Table<'a>,
+    frame: &'a State<A>,
+    space: &'a S,
+}
+
+impl<A: Arch, S: AddressSpace> BoundRow<'_, A, S> {
+    fn apply(&self, caller: &mut State<A>) -> Result<(), Error> {
+        let (row, frame) = (self.row, self.frame);
+        let cfa = self.cfa()?;
+        caller.return_to(frame.pc().address, 0, cfa, FoundBy::Cfi);
+        caller.set_value(A::SP, cfa);
+
+        let has_left_realigned_frame = self.has_left_realigned_frame(cfa);
+        for register in row.described.without(row.return_address).without(A::IP).iter::<A>() {
+            let rule = row.registers[register.index()];
+            if has_left_realigned_frame && self.is_relative_to_fp(rule) {
+                continue;
+            }
+            match self.recover(register, rule, cfa, caller) {
+                Err(error) if register == A::SP => return Err(error),
+                // The walk can go on without it, until something asks for it.
+                Err(_) => caller.forget(register),
+                Ok(()) => {}
+            }
+        }
+
+        self.recover(A::IP, self.return_address_rule()?, cfa, caller)?;
+        if row.is_signal_frame {
+            (caller.found_by, caller.is_exact) = (FoundBy::SignalFrame, true);
+        }
+        Ok(())
+    }
+
+    fn cfa(&self) -> Result<u64, Error> {
+        match self.row.cfa {
+            CfaRule::Offset { base, offset } => {
+                Ok(self.frame.value(base, self.space)?.wrapping_add_signed(offset))
+            }
+            CfaRule::Expression(span) => self.evaluate(span, None),
+            CfaRule::Undefined => Err(self.bad_cfi()),
+        }
+    }
+
+    fn return_address_rule(&self) -> Result<RegisterRule, Error> {
+        let column = self.row.return_address;
+        let was_overwritten = column == A::IP || (Some(column) == A::LINK && !self.frame.is_exact);
+        match self.row.registers[column.index()] {
+            RegisterRule::SameValue if was_overwritten => Err(self.bad_cfi()),
+            RegisterRule::SameValue => Ok(RegisterRule::Register(column)),
+            rule => Ok(rule),
+        }
+    }
+
+    fn recover(
+        &self,
+        register: Register,
+        rule: RegisterRule,
+        cfa: u64,
+        caller: &mut State<A>,
+    ) -> Result<(), Error> {
+        let (frame, space) = (self.frame, self.space);
+        match rule {
+            RegisterRule::Undefined => return Err(Error::UnknownRegister(register)),
+            RegisterRule::SameValue if !frame.live.contains(register) => {}
+            RegisterRule::SameValue => caller.copy(register, frame, register, space)?,
+            RegisterRule::Register(source) => caller.copy(register, frame, source, space)?,
+            RegisterRule::Offset(offset) => {
+                caller.set_slot(register, cfa.wrapping_add_signed(offset.into()), space)?;
+            }
+            RegisterRule::ValOffset(offset) => {
+                caller.set_value(register, cfa.wrapping_add_signed(offset.into()))
+            }
+            RegisterRule::Expression(span) => {
+                caller.set_slot(register, self.evaluate(span, Some(cfa))?, space)?
+            }
+            RegisterRule::ValExpression(span) => {
+                caller.set_value(register, self.evaluate(span, Some(cfa))?)
+            }
+        }
+        Ok(())
+    }
+
+    /// In a function that realigns its stack, gcc places saved registers relative to the frame
+    /// pointer, and keeps those rules after the epilogue has restored it. They are stale once it
+    /// no longer points into the frame. By then each register holds the caller's value again.
+    fn has_left_realigned_frame(&self, cfa: u64) -> bool {
+        self.frame.is_exact
+            && self.is_relative_to_fp(self.row.registers[A::FP.index()])
+            && self
+                .frame
+                .value(A::FP, self.space)
+                .is_ok_and(|fp| !(self.frame.sp()..cfa).contains(&fp))
+    }
+
+    fn is_relative_to_fp(&self, rule: RegisterRule) -> bool {
+        matches!(rule, RegisterRule::Expression(span)
+            if expression::base_register::<A>(self.table.bytes_of(span)) == Some(A::FP))
+    }
+
+    fn evaluate(&self, span: Span, pushed: Option<u64>) -> Result<u64, Error> {
+        let register = |register: Register| self.frame.value(register, self.space);
+        let memory = |address: u64| self.space.read(address);
+        expression::evaluate::<A>(self.table.bytes_of(span), pushed, &register, &memory)
+            .map_err(|cause| cause.unwrap_or(self.bad_cfi()))
+    }
+
+    fn bad_cfi(&self) -> Error {
+        Error::BadUnwindInfo(self.frame.pc().instruction())
+    }
+}

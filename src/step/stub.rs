@@ -1,0 +1,77 @@
+//! Reads the code itself, where its CFI is missing or says nothing.
+
+use crate::arch::{Arch, Call, Instruction, Role, Stub};
+use crate::pc::Pc;
+use crate::space::AddressSpace;
+
+/// A place in one of the architecture's stubs.
+#[derive(Clone, Copy)]
+pub(super) struct Recognised {
+    pub role: Role,
+    /// See [`Instruction::pushed`].
+    pub pushed: u64,
+}
+
+#[inline(never)]
+pub(super) fn recognise<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Option<Recognised> {
+    let here = read_code(space, pc.address)?;
+    A::STUBS.iter().find_map(|stub| {
+        let mut start = pc.address;
+        for instruction in stub.code {
+            if is_reachable(stub, pc, start)
+                && instruction.matches(here)
+                && stub_is_at(space, stub, start)
+            {
+                return Some(Recognised { role: stub.role, pushed: instruction.pushed.into() });
+            }
+            start = start.wrapping_sub(instruction.len.into());
+        }
+        None
+    })
+}
+
+/// Whether a frame at `pc` could be in a stub that begins at `start`. Any instruction can be
+/// interrupted, but a return address is either planted at the start or follows a call inside.
+fn is_reachable(stub: &Stub, pc: Pc, start: u64) -> bool {
+    match stub.role {
+        Role::SignalReturn => pc.is_exact || start == pc.address,
+        Role::FiberExit => !pc.is_exact && start == pc.address,
+        Role::Linkage => pc.is_exact || start != pc.address,
+        Role::FunctionEdge => pc.is_exact,
+    }
+}
+
+fn stub_is_at(space: &impl AddressSpace, stub: &Stub, mut address: u64) -> bool {
+    stub.code.iter().all(|instruction| {
+        let code = read_code(space, address);
+        address = address.wrapping_add(instruction.len.into());
+        code.is_some_and(|code| instruction.matches(code))
+    })
+}
+
+impl Instruction {
+    fn matches(&self, code: u64) -> bool {
+        code & self.mask == self.bits
+    }
+}
+
+pub(super) fn call_before<A: Arch>(space: &impl AddressSpace, address: u64) -> Option<Call> {
+    let last_byte = address.wrapping_sub(1);
+    let code = space.read_code(last_byte.wrapping_sub(7)).ok().or_else(|| {
+        // The call is among the first bytes of a mapping.
+        Some(space.read_code(last_byte & !7).ok()? << (8 * (7 - last_byte % 8)))
+    })?;
+    A::call_before(address, code)
+}
+
+pub(super) fn follows_call<A: Arch>(space: &impl AddressSpace, address: u64) -> bool {
+    call_before::<A>(space, address).is_some()
+}
+
+/// The eight bytes at `address`, with zeros for those past the end of a mapping.
+pub(super) fn read_code(space: &impl AddressSpace, address: u64) -> Option<u64> {
+    space
+        .read_code(address)
+        .ok()
+        .or_else(|| Some(space.read_code(address & !7).ok()? >> (8 * (address % 8))))
+}

@@ -1,0 +1,102 @@
+//! A procedure's name, and how it is shown.
+
+use std::fmt::{self, Write};
+
+/// A procedure's name, and an offset into the procedure.
+///
+/// `Display` demangles a Rust name, leaving its hash out, and escapes whatever is not printable
+/// text. Other names are shown as they are.
+///
+/// Signal-safe, `Display` included. Demangling recurses, though: it takes about 6 KB of stack, and
+/// far more for deeply nested generics. On a small stack, print [`raw`](Self::raw).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ProcName<'a> {
+    raw: &'a [u8],
+    offset: u64,
+    is_truncated: bool,
+}
+
+impl<'a> ProcName<'a> {
+    pub(crate) fn copied(name: &[u8], offset: u64, buffer: &'a mut [u8]) -> Self {
+        let len = name.len().min(buffer.len());
+        buffer[..len].copy_from_slice(&name[..len]);
+        Self { raw: &buffer[..len], offset, is_truncated: len < name.len() }
+    }
+
+    /// The name as the symbol table has it, without a final NUL.
+    pub fn raw(&self) -> &'a [u8] {
+        self.raw
+    }
+
+    /// From the start of the procedure to the address that was asked about.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Whether the buffer held only the start of the name. It is then displayed with `...`.
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+
+    fn write_to(&self, out: &mut dyn Write) -> fmt::Result {
+        let mut out = Printable(out);
+        let text = str::from_utf8(self.raw).ok().filter(|_| !self.is_truncated);
+        match text.and_then(|text| rustc_demangle::try_demangle(text).ok()) {
+            Some(demangled) => write!(out, "{demangled:#}"),
+            None => {
+                for chunk in self.raw.utf8_chunks() {
+                    write!(out, "{}{}", chunk.valid(), chunk.invalid().escape_ascii())?;
+                }
+                out.write_str(if self.is_truncated { "..." } else { "" })
+            }
+        }
+    }
+}
+
+impl fmt::Display for ProcName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // `Formatter::pad` would need the whole text in one piece, and there is nowhere to put it.
+        let mut missing = Countdown(f.width().unwrap_or(0));
+        if missing.0 > 0 {
+            self.write_to(&mut missing)?;
+        }
+        let before = match f.align() {
+            Some(fmt::Alignment::Right) => missing.0,
+            Some(fmt::Alignment::Center) => missing.0 / 2,
+            _ => 0,
+        };
+        let fill = f.fill();
+        (0..before).try_for_each(|_| f.write_char(fill))?;
+        self.write_to(f)?;
+        (before..missing.0).try_for_each(|_| f.write_char(fill))
+    }
+}
+
+impl fmt::Debug for ProcName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_to(f)?;
+        write!(f, "+{:#x}", self.offset)
+    }
+}
+
+/// Escapes control characters, so that a name cannot drive a terminal or break a line.
+struct Printable<'a>(&'a mut dyn Write);
+
+impl Write for Printable<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.split_inclusive(char::is_control).try_for_each(|piece| {
+            let plain = piece.trim_end_matches(char::is_control);
+            write!(self.0, "{plain}{}", piece[plain.len()..].escape_default())
+        })
+    }
+}
+
+/// Counts characters down to zero.
+struct Countdown(usize);
+
+impl Write for Countdown {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0 = self.0.saturating_sub(text.chars().count());
+        Ok(())
+    }
+}

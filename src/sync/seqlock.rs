@@ -1,0 +1,37 @@
+//! A few words that are read whole or not at all.
+
+use super::atomic::Ordering::{Acquire, Relaxed, Release};
+use super::atomic::{AtomicU64, fence};
+
+/// A sequence lock at which nobody retries: a write in progress may belong to the very thread that
+/// a handler interrupted, or to one that `fork` left behind.
+pub struct SeqLock<const N: usize> {
+    /// Odd during a write.
+    pub(super) version: AtomicU64,
+    pub(super) words: [AtomicU64; N],
+}
+
+impl<const N: usize> SeqLock<N> {
+    /// The words of the last write, or zeros before the first. `None` if one is in progress.
+    #[inline]
+    pub fn read(&self) -> Option<[u64; N]> {
+        let version = self.version.load(Acquire);
+        let words = std::array::from_fn(|index| self.words[index].load(Relaxed));
+        fence(Acquire);
+        (version % 2 == 0 && self.version.load(Relaxed) == version).then_some(words)
+    }
+
+    /// Stores `words`, unless another write is in progress.
+    pub fn write(&self, words: &[u64; N]) -> bool {
+        let version = self.version.load(Relaxed) & !1;
+        if self.version.compare_exchange(version, version + 1, Acquire, Relaxed).is_err() {
+            return false;
+        }
+        fence(Release);
+        for (word, &value) in self.words.iter().zip(words) {
+            word.store(value, Relaxed);
+        }
+        self.version.store(version + 2, Release);
+        true
+    }
+}

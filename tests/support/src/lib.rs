@@ -1,0 +1,9 @@
+//! What the tests share: fixtures, shadow stacks and child processes.
+
+pub mod chain;
+pub mod eh_frame;
+pub mod fixture;
+pub mod process;
+mod relay;
+pub mod signal;
+pub mod walk;

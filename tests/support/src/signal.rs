@@ -1,0 +1,112 @@
+//! Running test code in signal handlers and on fibers.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use crate::fixture::Mapping;
+
+/// An `SA_SIGINFO` handler.
+pub type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+type Body = *mut dyn FnMut(*mut libc::ucontext_t);
+
+thread_local! {
+    static BODY: Cell<Option<Body>> = const { Cell::new(None) };
+}
+
+/// Installs a handler for the whole process.
+pub fn install(signal: c_int, flags: c_int, handler: Handler) {
+    // SAFETY: Zeros are a valid `sigaction`, and the handler has the signature for `SA_SIGINFO`.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) =
+            (handler as usize, flags | libc::SA_SIGINFO | libc::SA_RESTART);
+        assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
+    }
+}
+
+extern "C" fn call_body(_: c_int, _: *mut libc::siginfo_t, ucontext: *mut c_void) {
+    // SAFETY: `with_body` keeps it alive.
+    unsafe { (*BODY.take().expect("an unexpected signal"))(ucontext.cast()) }
+}
+
+/// Calls `trigger`, which must cause one call of `call_body`, and passes on a panic from `body`.
+fn with_body(body: impl FnOnce(*mut libc::ucontext_t), trigger: impl FnOnce()) {
+    let (mut body, mut outcome) = (Some(body), Ok(()));
+    let mut once = |ucontext: *mut libc::ucontext_t| {
+        outcome = catch_unwind(AssertUnwindSafe(|| body.take().unwrap()(ucontext)))
+    };
+    let once: *mut (dyn FnMut(*mut libc::ucontext_t) + '_) = &mut once;
+    // SAFETY: This only erases a lifetime, and the pointer is gone before this returns.
+    BODY.set(Some(unsafe {
+        std::mem::transmute::<*mut (dyn FnMut(*mut libc::ucontext_t) + '_), Body>(once)
+    }));
+    trigger();
+    assert!(BODY.take().is_none(), "the body did not run");
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+/// Runs `body` in the handler of the `signal` that `trigger` causes on this thread.
+pub fn catching(
+    signal: c_int,
+    flags: c_int,
+    trigger: impl FnOnce(),
+    body: impl FnOnce(&mut libc::ucontext_t),
+) {
+    install(signal, flags, call_body);
+    // SAFETY: The kernel passed this pointer to the handler.
+    with_body(|ucontext| body(unsafe { &mut *ucontext }), trigger);
+}
+
+/// Sends a signal to this thread.
+pub fn raise(signal: c_int) {
+    // SAFETY: No memory is involved.
+    assert_eq!(unsafe { libc::raise(signal) }, 0);
+}
+
+/// Runs `body` in a signal handler. Calls may nest.
+pub fn in_handler(body: impl FnOnce(&mut libc::ucontext_t)) {
+    catching(libc::SIGUSR1, libc::SA_NODEFER, || raise(libc::SIGUSR1), body);
+}
+
+/// Runs `body` in a signal handler on a new alternate stack, unless the thread is already on one.
+pub fn on_alternate_stack(size: usize, body: impl FnOnce(&mut libc::ucontext_t)) {
+    let stack = Mapping::new(size);
+    let new = libc::stack_t { ss_sp: stack.start as *mut c_void, ss_flags: 0, ss_size: size };
+    let mut old = new;
+    // SAFETY: The stack stays mapped until the old one is back.
+    unsafe {
+        let has_switched = libc::sigaltstack(&new, &mut old) == 0;
+        catching(libc::SIGUSR2, libc::SA_NODEFER | libc::SA_ONSTACK, || raise(libc::SIGUSR2), body);
+        assert!(!has_switched || libc::sigaltstack(&old, std::ptr::null_mut()) == 0);
+    }
+}
+
+/// Runs `body` on a fiber that `makecontext` sets up on `stack`, and gives it the suspended caller.
+pub fn on_fiber(stack: &Mapping, body: impl FnOnce(&libc::ucontext_t)) {
+    extern "C" fn start() {
+        call_body(0, std::ptr::null_mut(), std::ptr::null_mut());
+    }
+    // SAFETY: Both contexts and the stack outlive the fiber, which returns to `caller`.
+    unsafe {
+        let [mut caller, mut fiber]: [libc::ucontext_t; 2] = std::mem::zeroed();
+        let caller = &raw mut caller;
+        libc::getcontext(&mut fiber);
+        fiber.uc_link = caller;
+        (fiber.uc_stack.ss_sp, fiber.uc_stack.ss_size) =
+            (stack.start as *mut c_void, (stack.end - stack.start) as usize);
+        libc::makecontext(&mut fiber, start, 0);
+        with_body(|_| body(&*caller), || assert_eq!(libc::swapcontext(caller, &fiber), 0));
+    }
+}
+
+/// Whether this thread has `signal` blocked.
+pub fn is_blocked(signal: c_int) -> bool {
+    // SAFETY: Zeros are a valid set, and this only reads the mask.
+    unsafe {
+        let mut mask = std::mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut mask);
+        libc::sigismember(&mask, signal) == 1
+    }
+}
