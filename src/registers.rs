@@ -67,6 +67,7 @@ impl fmt::Debug for Register {
 /// Defines a constant for each `CONSTANT "name" dwarf_number`, and the list `ALL`.
 macro_rules! define_registers {
     ($family:ident: $($(#[$note:meta])* $constant:ident $name:literal $dwarf:literal,)*) => {
+        #[allow(clippy::upper_case_acronyms)]
         enum Index { $($constant,)* }
         $(
             #[doc = concat!("The register ", $name, ".")]
@@ -122,6 +123,10 @@ impl RegisterMask {
     #[inline(always)]
     pub(crate) const fn without(self, register: Register) -> Self {
         Self(self.0 & !(1 << register.index))
+    }
+
+    pub(crate) const fn among(self, others: Self) -> Self {
+        Self(self.0 & others.0)
     }
 
     #[inline(always)]

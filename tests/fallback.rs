@@ -11,7 +11,7 @@ use unwind_cursor::{Context, FoundBy, TraceEnd, UnwindCursor, getcontext, native
 fn a_call_through_a_bad_pointer_leads_back_to_its_caller() {
     static TARGET: AtomicU64 = AtomicU64::new(0);
     static RETURN_ADDRESS: AtomicU64 = AtomicU64::new(0);
-    static NOT_CODE: [u8; 64] = [0x55; 64];
+    static NOT_CODE: AtomicU64 = AtomicU64::new(0x5555_5555);
 
     #[inline(never)]
     fn call_target() {
@@ -40,10 +40,8 @@ fn a_call_through_a_bad_pointer_leads_back_to_its_caller() {
     }
     process::isolated(|| {
         signal::install(libc::SIGSEGV, 0, handler);
-        let heap = vec![0u64; 8];
-        for target in
-            [0, 0x10, 0x7e57_0000_0000, NOT_CODE.as_ptr() as u64 & !3, heap.as_ptr() as u64]
-        {
+        let heap = [0u64; 8];
+        for target in [0, 0x10, 0x7e57_0000_0000, NOT_CODE.as_ptr() as u64, heap.as_ptr() as u64] {
             TARGET.store(target, Relaxed);
             call_target();
         }
@@ -65,10 +63,8 @@ fn unregistered_generated_code_is_crossed_by_its_frame_pointer() {
     code.write(code.start, GENERATED_LINK);
     code.protect(libc::PROT_READ | libc::PROT_EXEC);
     // SAFETY: The code has a link's signature.
-    let link = Link {
-        function: unsafe { std::mem::transmute::<u64, Function>(code.start) },
-        is_one_frame: true,
-    };
+    let function = unsafe { std::mem::transmute::<u64, Function>(code.start) };
+    let link = Link { function, is_one_frame: true };
     chain::run(&[link, link], |shadow| chain::check(&getcontext(), shadow, Tables::Absent));
 }
 
@@ -114,10 +110,8 @@ fn a_trampoline_without_cfi_is_a_signal_frame() {
         assert!(cursor.is_signal_frame());
         assert_eq!(cursor.step(), Ok(true));
         // SAFETY: The kernel passed it.
-        assert_eq!(
-            Ok(cursor.ip()),
-            Context::from_signal(unsafe { &*ucontext.cast() }).get_reg(native::IP)
-        );
+        let interrupted = Context::from_signal(unsafe { &*ucontext.cast() });
+        assert_eq!(Ok(cursor.ip()), interrupted.get_reg(native::IP));
         assert_eq!(walk::agreed(&getcontext()).end, TraceEnd::Complete);
         CALLS.fetch_add(1, Relaxed);
     }

@@ -10,7 +10,7 @@ const OTHER: Register = native::CALLEE_SAVED[3];
 
 /// Bytes, from a mix of DWARF constants, registers and numbers.
 macro_rules! bytes {
-    ($($item:expr),* $(,)?) => { vec![$(Byte::byte($item)),*] };
+    ($($item:expr),* $(,)?) => { Vec::from([$(Byte::byte($item)),*]) };
 }
 
 trait Byte {

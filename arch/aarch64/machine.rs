@@ -3,7 +3,7 @@
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
-use super::{ALL, Aarch64, D8, VG, signal};
+use super::{ALL, Aarch64, D8, PC, VG, X1, signal};
 use crate::arch::Arch;
 use crate::context::Context;
 use crate::registers::{Register, RegisterMask};
@@ -11,6 +11,13 @@ use crate::space::local::auxiliary_value;
 
 /// What `libc::getcontext` stores and a caller can rely on.
 pub(crate) const GETCONTEXT_SAVES: RegisterMask = Aarch64::PRESERVED.without(VG);
+
+/// Where such a context has its return address, given the code at its pc. glibc's `swapcontext`
+/// stores a pc inside itself, at `mov x30, x1`, perhaps behind a landing pad.
+pub(crate) fn getcontext_return_register(code: u64) -> Register {
+    const MOV_X30_X1: u32 = 0xaa01_03fe;
+    if [code as u32, (code >> 32) as u32].contains(&MOV_X30_X1) { X1 } else { PC }
+}
 
 /// The caller's registers, as they will be when this returns.
 // SAFETY: The body follows the C ABI: it fills every field of the result, to which x8 points, and

@@ -63,7 +63,7 @@ pub(super) fn pack(layout: &Layout<Aarch64>) -> Option<(Rule, Rule)> {
         (0, _) => x29 - 8,
         _ => (x29 == 0 || x29 == x30 + 8).then_some(x30)?,
     };
-    if layout.size % 16 != 0 {
+    if !layout.size.is_multiple_of(16) {
         return None;
     }
     let has_saves = RUNS.iter().any(|run| run.first_depth(layout).is_some());

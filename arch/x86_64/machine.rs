@@ -6,10 +6,15 @@ use std::mem::offset_of;
 use super::{ALL, X86_64};
 use crate::arch::Arch;
 use crate::context::Context;
-use crate::registers::RegisterMask;
+use crate::registers::{Register, RegisterMask};
 
 /// What `libc::getcontext` stores and a caller can rely on.
 pub(crate) const GETCONTEXT_SAVES: RegisterMask = X86_64::PRESERVED;
+
+/// Where such a context has its return address, given the code at its pc.
+pub(crate) fn getcontext_return_register(_: u64) -> Register {
+    X86_64::IP
+}
 
 /// The caller's registers, as they will be when this returns.
 // SAFETY: The body follows the C ABI: it fills every field of the result, to which rdi points,
@@ -168,6 +173,6 @@ pub(crate) fn address_mask() -> u64 {
 }
 
 /// A register that belongs to the thread, not to a frame. There is none.
-pub(crate) fn thread_register(_: crate::Register) -> Option<u64> {
+pub(crate) fn thread_register(_: Register) -> Option<u64> {
     None
 }

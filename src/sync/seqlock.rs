@@ -18,7 +18,7 @@ impl<const N: usize> SeqLock<N> {
         let version = self.version.load(Acquire);
         let words = std::array::from_fn(|index| self.words[index].load(Relaxed));
         fence(Acquire);
-        (version % 2 == 0 && self.version.load(Relaxed) == version).then_some(words)
+        (version.is_multiple_of(2) && self.version.load(Relaxed) == version).then_some(words)
     }
 
     /// Stores `words`, unless another write is in progress.

@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::cursor::UnwindCursor;
 use crate::error::Error;
 use crate::registers::{Location, Register, RegisterMask};
-use crate::space::AddressSpace;
+use crate::space::{AddressSpace, ThisProcess};
 
 impl Context {
     /// The interrupted frame, from the third argument of an `SA_SIGINFO` handler.
@@ -14,10 +14,7 @@ impl Context {
     /// is, for [`write_reg`](UnwindCursor::write_reg) and [`resume`](UnwindCursor::resume).
     #[must_use]
     pub fn from_signal(ucontext: &libc::ucontext_t) -> Self {
-        Self {
-            ucontext: std::ptr::from_ref(ucontext) as u64,
-            ..Self::copy_of(ucontext, RegisterMask::ALL)
-        }
+        Self { ucontext: std::ptr::from_ref(ucontext) as u64, ..Self::copy_of(ucontext) }
     }
 
     /// The caller of `libc::getcontext` or `libc::swapcontext`, from what that call stored.
@@ -25,11 +22,16 @@ impl Context {
     /// It has the callee-saved registers, and a return address as its instruction pointer.
     #[must_use]
     pub fn from_getcontext(ucontext: &libc::ucontext_t) -> Self {
-        Self::copy_of(ucontext, machine::GETCONTEXT_SAVES)
+        let mut context = Self::copy_of(ucontext);
+        let code = ThisProcess::for_stack_at(context.sp()).read_code(context.pc().address);
+        let holder = code.map_or(Native::IP, machine::getcontext_return_register);
+        context.values[Native::IP.index()] = context.values[holder.index()];
+        context.known = context.known.among(machine::GETCONTEXT_SAVES);
+        context
     }
 
     #[inline]
-    fn copy_of(ucontext: &libc::ucontext_t, wanted: RegisterMask) -> Self {
+    fn copy_of(ucontext: &libc::ucontext_t) -> Self {
         let start = std::ptr::from_ref(ucontext) as u64;
         let read = |address: u64| {
             let is_inside = address.wrapping_sub(start) <= size_of::<libc::ucontext_t>() as u64 - 8;
@@ -39,7 +41,7 @@ impl Context {
         let mut context =
             Self { values: Native::per_register(0), known: RegisterMask::NONE, ucontext: 0 };
         for (&register, slot) in Native::REGISTERS.iter().zip(Native::ucontext_slots(start, read)) {
-            if let Some(value) = read(slot).filter(|_| wanted.contains(register)) {
+            if let Some(value) = read(slot) {
                 context.values[register.index()] = value;
                 context.known = context.known.with(register);
             }

@@ -30,10 +30,8 @@ impl Image {
     #[inline]
     pub unsafe fn new(bias: u64, segments: u64, count: usize) -> Self {
         // SAFETY: The caller vouches for them.
-        Self {
-            bias,
-            segments: unsafe { std::slice::from_raw_parts(segments as *const Segment, count) },
-        }
+        let segments = unsafe { std::slice::from_raw_parts(segments as *const Segment, count) };
+        Self { bias, segments }
     }
 
     /// The image whose ELF header is at `address`, or `None` if none is there.
@@ -42,7 +40,7 @@ impl Image {
     ///
     /// If a header is there, its file must be loaded, and stay so as for [`Self::new`].
     pub unsafe fn at(address: u64) -> Option<Self> {
-        if address % PAGE != 0 || !sys::is_readable(address) {
+        if !address.is_multiple_of(PAGE) || !sys::is_readable(address) {
             return None;
         }
         // SAFETY: The page is readable, and any bytes are a valid header.

@@ -27,13 +27,8 @@ impl Program {
         match PROGRAM.read() {
             Some([bias, segments, count, start, end, vdso, debug]) if segments != 0 => {
                 // SAFETY: `inspect` stored these, and the executable is never unloaded.
-                Self {
-                    image: unsafe { Image::new(bias, segments, count as usize) },
-                    start,
-                    end,
-                    vdso,
-                    debug,
-                }
+                let image = unsafe { Image::new(bias, segments, count as usize) };
+                Self { image, start, end, vdso, debug }
             }
             _ => Self::inspect(),
         }

@@ -142,10 +142,8 @@ pub fn strip(address: u64) -> u64 {
 /// The link with this name in a fixture.
 pub fn link(library: &Library, name: &str) -> Link {
     // SAFETY: The fixtures' links have this signature.
-    Link {
-        function: unsafe { std::mem::transmute::<u64, Function>(library.address(name)) },
-        is_one_frame: true,
-    }
+    let function = unsafe { std::mem::transmute::<u64, Function>(library.address(name)) };
+    Link { function, is_one_frame: true }
 }
 
 /// Every link of `links.c`.

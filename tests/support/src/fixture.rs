@@ -173,17 +173,9 @@ impl Mapping {
 
     /// Changes the protection of all of it.
     pub fn protect(&self, protection: i32) {
+        let (start, len) = (self.start as *mut c_void, (self.end - self.start) as usize);
         // SAFETY: The mapping is ours.
-        assert_eq!(
-            unsafe {
-                libc::mprotect(
-                    self.start as *mut c_void,
-                    (self.end - self.start) as usize,
-                    protection,
-                )
-            },
-            0
-        );
+        assert_eq!(unsafe { libc::mprotect(start, len, protection) }, 0);
     }
 
     /// Copies `bytes` to `address`.
