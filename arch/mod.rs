@@ -9,6 +9,8 @@ use std::fmt::Debug;
 use std::ops::IndexMut;
 
 use crate::cache::Rule;
+use crate::cfi::Row;
+use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
 #[cfg(target_arch = "aarch64")]
@@ -75,6 +77,10 @@ pub trait Arch: Copy + Debug + 'static {
 
     /// Whether these eight bytes begin by pointing the frame pointer at a new frame record.
     fn starts_frame(code: u64) -> bool;
+
+    /// Corrects the row for `pc` where a compiler or C library is known to get it wrong.
+    /// `read_code` gives the eight bytes at an address.
+    fn repair(row: &mut Row<Self>, pc: Pc, read_code: impl Fn(u64) -> Option<u64>);
 }
 
 /// A frame of the plain kind that compilers make: the CFA is a fixed distance above the stack or

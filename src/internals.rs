@@ -24,6 +24,12 @@ pub fn clear_rule_cache() {
     ThisProcess::for_stack_at(0).rule_cache().inspect(|cache| cache.clear());
 }
 
+/// How many nodes the longest search among the registered generated code visits.
+pub fn generated_code_depth() -> usize {
+    let read = crate::space::local::generated::update(|tree| Err(crate::jit::depth(tree)));
+    read.err().unwrap_or(0)
+}
+
 /// The two rules for a row at an interrupted instruction.
 pub fn pack<A: Arch>(row: &Row<A>) -> (Rule, Rule) {
     crate::step::packed::pack(row, true)

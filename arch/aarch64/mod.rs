@@ -1,9 +1,11 @@
 //! The registers of aarch64, under AAPCS64.
 
+mod late_cfi;
 #[cfg(target_arch = "aarch64")]
 #[allow(unsafe_code)]
 pub(crate) mod machine;
 mod registers;
+mod resolver;
 mod rule;
 mod signal;
 mod stubs;
@@ -12,6 +14,8 @@ pub use registers::*;
 
 use super::{Arch, Call, Layout, Link, Stub};
 use crate::cache::Rule;
+use crate::cfi::Row;
+use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
 /// Names aarch64 as a cursor's architecture. Signal-safe.
@@ -82,5 +86,14 @@ impl Arch for Aarch64 {
 
     fn starts_frame(code: u64) -> bool {
         stubs::starts_frame(code as u32)
+    }
+
+    fn repair(row: &mut Row<Self>, pc: Pc, read_code: impl Fn(u64) -> Option<u64>) {
+        let read = |address: u64| Some(read_code(address)? as u32);
+        resolver::repair(row, pc, &read);
+        if pc.is_exact {
+            late_cfi::catch_up(row, pc.address, &read);
+            late_cfi::forget_popped_slots(row);
+        }
     }
 }

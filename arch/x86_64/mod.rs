@@ -12,6 +12,8 @@ pub use registers::*;
 
 use super::{Arch, Call, Layout, Link, Stub};
 use crate::cache::Rule;
+use crate::cfi::Row;
+use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
 /// Names x86-64 as a cursor's architecture. Signal-safe.
@@ -77,4 +79,7 @@ impl Arch for X86_64 {
     fn starts_frame(code: u64) -> bool {
         stubs::starts_frame(code)
     }
+
+    #[inline]
+    fn repair(_: &mut Row<Self>, _: Pc, _: impl Fn(u64) -> Option<u64>) {}
 }

@@ -39,7 +39,7 @@ pub(super) fn run<A: Arch>(
 ) -> Option<()> {
     let cie = &fde.cie;
     row.return_address = A::from_dwarf(cie.return_address)?;
-    row.is_signal_frame = cie.is_signal_frame;
+    (row.is_signal_frame, row.start) = (cie.is_signal_frame, fde.range().start);
     let mut program = Program { cie, section, target, location: fde.range().start, cfa_offset: 0 };
     program.run(cie.instructions, row, None)?;
     let initial = row.clone();
@@ -75,6 +75,7 @@ impl Program<'_> {
                 ((code, self.location), skip_depth) = (skip_start, 0);
                 continue;
             }
+            row.start = self.location;
             match self.decode::<A>(&mut code)? {
                 Operation::Advance(distance) => {
                     self.location = self.location.checked_add(distance)?
@@ -97,10 +98,7 @@ impl Program<'_> {
                     _ => self.cfa_offset = offset,
                 },
                 Operation::CfaExpression(span) => row.cfa = CfaRule::Expression(span),
-                Operation::Set(Some(register), rule) => {
-                    row.registers[register.index()] = rule;
-                    row.described = row.described.with(register);
-                }
+                Operation::Set(Some(register), rule) => row.set(register, rule),
                 Operation::Restore(Some(register)) => {
                     row.registers[register.index()] = initial?.registers[register.index()];
                     if !initial?.described.contains(register) {

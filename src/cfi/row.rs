@@ -18,6 +18,8 @@ pub struct Row<A: Arch> {
     pub return_address: Register,
     /// Whether the caller was interrupted, and made no call.
     pub is_signal_frame: bool,
+    /// The first address of which the row holds.
+    pub start: u64,
 }
 
 impl<A: Arch> Default for Row<A> {
@@ -29,7 +31,15 @@ impl<A: Arch> Default for Row<A> {
             described: RegisterMask::NONE,
             return_address: A::IP,
             is_signal_frame: false,
+            start: 0,
         }
+    }
+}
+
+impl<A: Arch> Row<A> {
+    pub(crate) fn set(&mut self, register: Register, rule: RegisterRule) {
+        self.registers[register.index()] = rule;
+        self.described = self.described.with(register);
     }
 }
 

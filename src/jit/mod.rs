@@ -21,6 +21,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+#[cfg(feature = "__internals")]
+pub(crate) use tree::depth;
 pub(crate) use tree::{Node, Tree};
 
 use crate::cache::Alias;

@@ -49,6 +49,11 @@ pub(super) fn remove(tree: &Tree, start: u64) -> Tree {
     join(&below, &above)
 }
 
+#[cfg(feature = "__internals")]
+pub(crate) fn depth(tree: &Tree) -> usize {
+    tree.as_ref().map_or(0, |node| 1 + depth(&node.below).max(depth(&node.above)))
+}
+
 /// The code that starts below `start`, and that which starts above it.
 fn split(tree: &Tree, start: u64) -> (Tree, Tree) {
     let Some(node) = tree else { return (None, None) };

@@ -21,7 +21,7 @@ pub(crate) fn classify<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Rules {
     let mut may_be_planted = true;
     let from_cfi = space.with_table(address, |table| {
         let mut row = Row::<A>::default();
-        let procedure = table.fill_row(address, &mut row)?;
+        let procedure = super::row::fill(&mut row, pc, table, space)?;
         may_be_planted = row.is_signal_frame || procedure.end == pc.address;
         Ok(match row.registers[row.return_address.index()] {
             RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),

@@ -1,9 +1,12 @@
 //! The general way: read the frame's row of CFI, and apply each of its rules.
 
+use std::ops::Range;
+
 use crate::arch::Arch;
 use crate::cfi::{CfaRule, RegisterRule, Row, Span, Table, expression};
 use crate::error::Error;
 use crate::frame::FoundBy;
+use crate::pc::Pc;
 use crate::registers::Register;
 use crate::space::AddressSpace;
 use crate::state::State;
@@ -27,12 +30,24 @@ fn with_row<A: Arch, S: AddressSpace, T>(
     space: &S,
     use_row: impl FnOnce(&BoundRow<'_, A, S>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let address = frame.pc().instruction();
-    space.with_table(address, |table| {
+    space.with_table(frame.pc().instruction(), |table| {
         let mut row = Row::default();
-        table.fill_row(address, &mut row)?;
+        fill(&mut row, frame.pc(), table, space)?;
         use_row(&BoundRow { row: &row, table, frame, space })
     })
+}
+
+/// Turns a new `row` into the one for `pc`, and returns the range of its procedure.
+#[inline]
+pub(super) fn fill<A: Arch>(
+    row: &mut Row<A>,
+    pc: Pc,
+    table: &Table<'_>,
+    space: &impl AddressSpace,
+) -> Result<Range<u64>, Error> {
+    let procedure = table.fill_row(pc.instruction(), row)?;
+    A::repair(row, pc, |address| super::stub::read_code(space, address));
+    Ok(procedure)
 }
 
 /// A row, with all that its rules may refer to.

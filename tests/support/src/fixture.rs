@@ -135,6 +135,12 @@ impl Library {
         assert_ne!(address, 0, "no symbol {symbol}");
         address
     }
+
+    /// One of the functions of `work.c`.
+    pub fn work(&self, name: &str) -> extern "C" fn(usize) {
+        // SAFETY: They all have this signature.
+        unsafe { std::mem::transmute::<u64, extern "C" fn(usize)>(self.address(name)) }
+    }
 }
 
 impl Drop for Library {

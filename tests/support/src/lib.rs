@@ -6,4 +6,5 @@ pub mod fixture;
 pub mod process;
 mod relay;
 pub mod signal;
+pub mod stepper;
 pub mod walk;

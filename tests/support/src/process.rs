@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Output};
 
+use crate::fixture::Scratch;
+
 const CHILD: &str = "UNWIND_CURSOR_TEST_CHILD";
 
 /// The command line of the emulator that runs these tests, if one does.
@@ -72,6 +74,55 @@ pub fn forked(body: impl FnOnce() -> bool) -> i32 {
             assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EINTR));
         }
         status
+    }
+}
+
+/// Makes each of these system calls fail with EPERM on this thread from now on, as a sandbox does.
+pub fn forbid(calls: &[libc::c_long]) {
+    filter(calls, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, libc::SECCOMP_RET_ALLOW);
+}
+
+/// Makes any system call of this thread but `exit_group` kill the process.
+pub fn forbid_all() {
+    filter(&[libc::SYS_exit_group], libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_KILL_PROCESS);
+}
+
+fn filter(calls: &[libc::c_long], if_listed: u32, otherwise: u32) {
+    let instruction =
+        |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program = [instruction(libc::BPF_RET, otherwise, 0); 32];
+    program[0] = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
+    for (pair, &call) in program[1..].chunks_mut(2).zip(calls) {
+        pair[0] = instruction(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1);
+        pair[1] = instruction(libc::BPF_RET, if_listed, 0);
+    }
+    let program =
+        libc::sock_fprog { len: 2 * calls.len() as u16 + 2, filter: program.as_mut_ptr() };
+    // SAFETY: The kernel copies the program.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
+    }
+}
+
+/// Runs the current test again in a copy of this program that cannot find `_dl_find_object`, as on
+/// musl or a glibc before 2.35.
+pub fn rerun_without_dl_find_object() {
+    let copy = Scratch::edited_copy(&std::env::current_exe().unwrap(), |bytes| {
+        let name = b"_dl_find_object\0";
+        // The first is in the dynamic string table. The symbol is weak, so it stays unresolved.
+        let at = bytes.windows(name.len()).position(|window| window == name).unwrap();
+        bytes[at + 1] = b'X';
+    });
+    rerun(&copy.0, &[]);
+}
+
+/// Runs `body` in a process of its own, with `_dl_find_object` and again without.
+#[track_caller]
+pub fn with_either_loader(body: impl FnOnce()) {
+    isolated(body);
+    if !is_child() {
+        rerun_without_dl_find_object();
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
 
 use crate::fixture::Mapping;
 
@@ -98,6 +99,33 @@ pub fn on_fiber(stack: &Mapping, body: impl FnOnce(&libc::ucontext_t)) {
             (stack.start as *mut c_void, (stack.end - stack.start) as usize);
         libc::makecontext(&mut fiber, start, 0);
         with_body(|_| body(&*caller), || assert_eq!(libc::swapcontext(caller, &fiber), 0));
+    }
+}
+
+/// Sends a signal to the thread that made it, again and again, until it is dropped.
+pub struct Timer(libc::timer_t);
+
+impl Timer {
+    /// Starts at once.
+    pub fn every(interval: Duration, signal: c_int) -> Self {
+        let interval = libc::timespec { tv_sec: 0, tv_nsec: interval.subsec_nanos().into() };
+        let times = libc::itimerspec { it_interval: interval, it_value: interval };
+        // SAFETY: Zeros are a valid `sigevent`, and the rest only passes pointers to locals.
+        unsafe {
+            let (mut event, mut timer): (libc::sigevent, _) = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+            event.sigev_notify_thread_id = libc::gettid();
+            assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
+            assert_eq!(libc::timer_settime(timer, 0, &times, std::ptr::null_mut()), 0);
+            Self(timer)
+        }
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // SAFETY: The timer is ours.
+        unsafe { libc::timer_delete(self.0) };
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use unwind_cursor::__internals::{AddressSpace, uncached_cursor};
-use unwind_cursor::{Context, Frame, TraceEnd, UnwindCursor, trace_from};
+use unwind_cursor::{Context, Frame, Module, TraceEnd, UnwindCursor, trace_from};
 
 /// More frames than any test's stack has, unless it is about depth.
 const ENDLESS: usize = 100_000;
@@ -41,7 +41,18 @@ impl Walk {
 #[track_caller]
 pub fn agreed(context: &Context) -> Walk {
     let walk = Walk::of(uncached_cursor(context));
-    assert_eq!(Walk::of(UnwindCursor::new(context)), walk, "cached against uncached");
+    let cached = Walk::of(UnwindCursor::new(context));
+    let shared = cached.frames.iter().zip(&walk.frames).take_while(|(a, b)| a == b).count().max(1);
+    assert!(
+        cached == walk,
+        "after {:x?} in {}\n  cached: {:x?} ... {:x?}\nuncached: {:x?} ... {:x?}",
+        walk.frames[shared - 1],
+        place(walk.frames[shared - 1].ip),
+        cached.frames.get(shared),
+        cached.end,
+        walk.frames.get(shared),
+        walk.end,
+    );
     check_trace(context, &walk, 0, walk.frames.len() + 1);
     walk
 }
@@ -83,6 +94,16 @@ pub fn libgcc_callers() -> Vec<u64> {
 /// The demangled name of a cursor's frame, or the empty string.
 pub fn name(cursor: &UnwindCursor) -> String {
     cursor.proc_name(&mut [0; 2048]).map(|name| name.to_string()).unwrap_or_default()
+}
+
+/// An address as `module: name+offset`, for a message.
+pub fn place(address: u64) -> String {
+    let Ok(module) = Module::containing(address) else { return format!("{address:#x}") };
+    let file = module.path(&mut [0; 4096]).unwrap().file_name().unwrap().display().to_string();
+    match unwind_cursor::proc_name(address, &mut [0; 2048]) {
+        Ok(name) => format!("{file}: {name:?}"),
+        Err(_) => format!("{file}: {:#x}", module.relative_address(address)),
+    }
 }
 
 /// Steps until the frame's name ends with `suffix`.
