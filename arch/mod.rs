@@ -65,9 +65,8 @@ pub trait Arch: Copy + Debug + 'static {
     /// Whether the other saved registers are in a second rule, or in `link` itself.
     fn has_separate_saves(link: Rule) -> bool;
 
-    /// Calls `save` with registers, the frame pointer aside, and their depths below the CFA.
-    /// A depth of zero means that the register is not saved.
-    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, u64));
+    /// Calls `save` with registers, the frame pointer aside, and where they are saved.
+    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, Save));
 
     /// Where the `ucontext_t` at `ucontext` holds each register, or zero.
     fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64>;
@@ -98,19 +97,45 @@ pub struct Layout<A: Arch> {
 /// The part of a [`Layout`] that leads to the caller:
 ///
 /// ```text
-/// cfa = (from_fp ? fp : sp) + size
-/// (ip, sp, fp) = (*(cfa - ip_depth), cfa, *(cfa - fp_depth))
+/// cfa = from_fp ? fp + above_fp : sp + above_sp
+/// (ip, sp, fp) = (*(cfa - ip.depth), cfa, *(cfa - fp.depth))
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
     /// As in [`Layout`].
     pub from_fp: bool,
-    /// As in [`Layout`].
-    pub size: u64,
-    /// Zero while the return address is still in the link register.
-    pub ip_depth: u64,
-    /// Zero if the frame leaves the frame pointer alone.
-    pub fp_depth: u64,
+    /// From the stack pointer to the CFA, unless `from_fp`.
+    pub above_sp: u64,
+    /// From the frame pointer to the CFA, if `from_fp`. One field for both would put a choice on the
+    /// path from each frame to the next.
+    pub above_fp: u64,
+    /// Not saved while the return address is still in the link register.
+    pub ip: Save,
+    /// Not saved if the frame leaves the frame pointer alone.
+    pub fp: Save,
+}
+
+/// Where a frame has saved a register. Unlike an `Option`, it is unpacked and used without a branch.
+#[derive(Clone, Copy, Debug)]
+pub struct Save {
+    /// Without this, `depth` means nothing.
+    pub is_saved: bool,
+    /// Below the CFA.
+    pub depth: u64,
+}
+
+impl Save {
+    /// The slot, if the register is saved.
+    #[inline(always)]
+    pub fn slot(self, cfa: u64) -> Option<u64> {
+        self.is_saved.then_some(cfa.wrapping_sub(self.depth))
+    }
+
+    /// The slot, or `callees_slot` if the register is not saved. No processor can predict which.
+    #[inline(always)]
+    pub fn slot_or(self, cfa: u64, callees_slot: u64) -> u64 {
+        std::hint::select_unpredictable(self.is_saved, cfa.wrapping_sub(self.depth), callees_slot)
+    }
 }
 
 /// A call instruction.

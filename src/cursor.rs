@@ -52,26 +52,32 @@ impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
     /// Moves to the caller. `Ok(false)` means that this frame is truly the outermost.
     ///
     /// The cursor moves only on `Ok(true)`.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) -> Result<bool, Error> {
-        let rule = self.rule();
-        if rule.is_packed() && packed::step(&mut self.frame, rule, &self.space) {
-            return Ok(true);
+        match packed::step_at_hand(&mut self.frame, &self.space) {
+            Some(()) => Ok(true),
+            None => self.step_by_rule(),
         }
-        if rule == Rule::OUTERMOST {
-            return Ok(false);
-        }
-        self.step_unusual(rule)
     }
 
     #[cold]
+    #[inline(never)]
+    fn step_by_rule(&mut self) -> Result<bool, Error> {
+        match self.rule() {
+            Rule::OUTERMOST => Ok(false),
+            rule if packed::step(&mut self.frame, rule, &self.space).is_some() => Ok(true),
+            rule => self.step_unusual(rule),
+        }
+    }
+
     #[inline(never)]
     fn step_unusual(&mut self, rule: Rule) -> Result<bool, Error> {
         let (frame, space) = (&self.frame, &self.space);
         let mut caller = frame.clone();
         let found = match rule {
             Rule::SIGNAL_RETURN => signal::step(frame, space, &mut caller),
-            Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().address)),
+            Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().instruction())),
+            _ if packed::step_from_leaf(frame, rule, space, &mut caller).is_some() => Ok(()),
             _ => row::step(frame, space, &mut caller),
         };
         if let Err(cause) = found {

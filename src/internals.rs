@@ -21,7 +21,7 @@ pub fn uncached_cursor(context: &Context) -> UnwindCursor<Uncached> {
 
 /// Empties this process's rule cache.
 pub fn clear_rule_cache() {
-    ThisProcess::for_stack_at(0).rule_cache().inspect(|cache| cache.clear());
+    crate::space::local::rules::clear();
 }
 
 /// How many nodes the longest search among the registered generated code visits.
@@ -51,6 +51,8 @@ pub fn evaluate<A: Arch>(
 }
 
 impl AddressSpace for Uncached {
+    const PACKS_RULES: bool = false;
+
     fn read(&self, address: u64) -> Result<u64, Error> {
         self.0.read(address)
     }
@@ -79,8 +81,8 @@ impl AddressSpace for Uncached {
         Tenure::Unknown
     }
 
-    fn checked_alias(&self, _: u64) -> Option<Alias> {
-        None
+    fn checked_aliases(&self) -> impl Iterator<Item = Alias> {
+        std::iter::empty()
     }
 
     fn address_mask(&self) -> u64 {

@@ -1,8 +1,6 @@
 //! What is known about one frame: above all, its registers.
 
-use std::hint::select_unpredictable;
-
-use crate::arch::Arch;
+use crate::arch::{Arch, Save};
 use crate::context::Context;
 use crate::error::Error;
 use crate::frame::FoundBy;
@@ -34,11 +32,14 @@ pub(crate) struct State<A: Arch> {
     pub ucontext: u64,
 }
 
-#[derive(Clone, Copy)]
-enum Origin {
-    Itself,
-    Other(Register),
-    Computed,
+/// One more than the index of a register, or one of these. A byte, and zero at first, so that a new
+/// cursor is quick to fill.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Origin(u8);
+
+impl Origin {
+    const ITSELF: Self = Self(0);
+    const COMPUTED: Self = Self(u8::MAX);
 }
 
 impl<A: Arch> State<A> {
@@ -49,7 +50,7 @@ impl<A: Arch> State<A> {
             slots: A::per_register(0),
             values: context.values,
             known: context.known,
-            origins: A::per_register(Origin::Itself),
+            origins: A::per_register(Origin::ITSELF),
             live: RegisterMask::ALL,
             found_by: FoundBy::Context,
             is_exact,
@@ -89,6 +90,19 @@ impl<A: Arch> State<A> {
         }
     }
 
+    /// Like [`Self::value`] for a preserved register, but with the caller's way to `read`.
+    #[inline(always)]
+    pub fn saved_value(
+        &self,
+        register: Register,
+        read: impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        match self.slot(register) {
+            Some(slot) => read(slot),
+            None => self.known.contains(register).then(|| self.values[register.index()]),
+        }
+    }
+
     /// A register's value as the frame itself would see it.
     #[inline(always)]
     pub fn live_value(&self, register: Register, space: &impl AddressSpace) -> Result<u64, Error> {
@@ -114,9 +128,9 @@ impl<A: Arch> State<A> {
         self.live_value(register, space)?;
         let holder = match self.origins[register.index()] {
             _ if is_computed || !self.known.contains(register) => return Ok(Location::Computed),
-            Origin::Computed => return Ok(Location::Computed),
-            Origin::Itself => register,
-            Origin::Other(holder) => holder,
+            Origin::COMPUTED => return Ok(Location::Computed),
+            Origin::ITSELF => register,
+            Origin(number) => A::REGISTERS[usize::from(number) - 1],
         };
         if self.ucontext == 0 {
             return Ok(Location::Register(holder));
@@ -140,11 +154,10 @@ impl<A: Arch> State<A> {
         self.is_exact = false;
     }
 
-    /// Notes that a preserved register is saved at `cfa - depth`, unless `depth` is zero.
+    /// Notes where the frame with this `cfa` has saved a preserved register, if it has.
     #[inline(always)]
-    pub fn note_save(&mut self, register: Register, cfa: u64, depth: u64) {
-        let slot = &mut self.slots[register.index()];
-        *slot = select_unpredictable(depth == 0, *slot, cfa.wrapping_sub(depth));
+    pub fn note_save(&mut self, register: Register, cfa: u64, save: Save) {
+        self.slots[register.index()] = save.slot_or(cfa, self.slots[register.index()]);
     }
 
     /// Notes that a register is saved at `slot`.
@@ -169,7 +182,7 @@ impl<A: Arch> State<A> {
     pub fn set_value(&mut self, register: Register, value: u64) {
         self.slots[register.index()] = 0;
         self.values[register.index()] = value;
-        self.origins[register.index()] = Origin::Computed;
+        self.origins[register.index()] = Origin::COMPUTED;
         self.known = self.known.with(register);
         self.live = self.live.with(register);
     }
@@ -189,8 +202,8 @@ impl<A: Arch> State<A> {
         let mask = if register == A::IP { space.address_mask() } else { u64::MAX };
         self.set_value(register, callee.value(source, space)? & mask);
         self.origins[register.index()] = match callee.origins[source.index()] {
-            _ if is_always_loaded => Origin::Computed,
-            Origin::Itself => Origin::Other(source),
+            _ if is_always_loaded => Origin::COMPUTED,
+            Origin::ITSELF => Origin(source.index() as u8 + 1),
             origin => origin,
         };
         Ok(())

@@ -140,28 +140,26 @@ fn count_packing<A: Arch>(row: &Row<A>, counts: &mut Counts) {
     }
     counts.links += 1;
     let unpacked = A::link(link);
-    assert_eq!(
-        row.cfa,
-        CfaRule::Offset {
-            base: if unpacked.from_fp { A::FP } else { A::SP },
-            offset: unpacked.size as i64
-        }
-    );
-    let mut depths = vec![(row.return_address, unpacked.ip_depth), (A::FP, unpacked.fp_depth)];
+    let (base, offset) = match unpacked.from_fp {
+        true => (A::FP, unpacked.above_fp as i64),
+        false => (A::SP, unpacked.above_sp as i64),
+    };
+    assert_eq!(row.cfa, CfaRule::Offset { base, offset });
+    let mut depths = vec![(row.return_address, unpacked.ip), (A::FP, unpacked.fp)];
     let is_whole = saves != Rule::UNPACKED;
     if is_whole {
         counts.whole += 1;
         A::saves(link, saves, |register, depth| depths.push((register, depth)));
     }
     for &register in A::REGISTERS {
-        let depth = depths.iter().find(|&&(saved, _)| saved == register).map(|&(_, depth)| depth);
+        let save = depths.iter().find(|&&(saved, _)| saved == register).map(|&(_, save)| save);
         let expected = rule_of(row, register).unwrap_or(RegisterRule::SameValue);
-        match depth {
+        match save {
             None if !is_whole => {}
-            None | Some(0) => assert_eq!(expected, RegisterRule::SameValue, "{register}"),
-            Some(depth) => {
-                assert_eq!(expected, RegisterRule::Offset(-(depth as i32)), "{register}")
+            Some(save) if save.is_saved => {
+                assert_eq!(expected, RegisterRule::Offset(-(save.depth as i32)), "{register}")
             }
+            _ => assert_eq!(expected, RegisterRule::SameValue, "{register}"),
         }
     }
 }

@@ -12,7 +12,7 @@ mod stubs;
 
 pub use registers::*;
 
-use super::{Arch, Call, Layout, Link, Stub};
+use super::{Arch, Call, Layout, Link, Save, Stub};
 use crate::cache::Rule;
 use crate::cfi::Row;
 use crate::pc::Pc;
@@ -70,7 +70,7 @@ impl Arch for Aarch64 {
     }
 
     #[inline(always)]
-    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, u64)) {
+    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, Save)) {
         if rule::has_saves(link) {
             rule::saves(link, saves, save);
         }

@@ -13,7 +13,7 @@
 //! [`Order`].
 
 use super::{ALL, Aarch64, D8, PC, X19, X29};
-use crate::arch::{Layout, Link};
+use crate::arch::{Layout, Link, Save};
 use crate::cache::{Field, Rule};
 use crate::registers::Register;
 
@@ -97,7 +97,9 @@ fn pack_saves(layout: &Layout<Aarch64>, link: Rule, anchor: u64) -> Option<Rule>
         .filter_map(|order| Some(Rule::from_bits(bits | ORDER.put(order)?)))
         .find(|&rule| {
             let mut agrees = true;
-            saves(link, rule, |register, depth| agrees &= layout.depths[register.index()] == depth);
+            saves(link, rule, |register, save| {
+                agrees &= layout.depths[register.index()] == save.depth
+            });
             agrees
         })
 }
@@ -114,12 +116,13 @@ impl Run {
 
 #[inline(always)]
 pub(super) fn link(rule: Rule) -> Link {
-    let anchor = ANCHOR_WORDS.get(rule) * 8;
+    let (size, anchor) = (SIZE_PAIRS.get(rule) * 16, ANCHOR_WORDS.get(rule) * 8);
     Link {
         from_fp: FROM_X29.get(rule) != 0,
-        size: SIZE_PAIRS.get(rule) * 16,
-        ip_depth: if SAVES_X30.get(rule) != 0 { anchor } else { 0 },
-        fp_depth: if SAVES_X29.get(rule) != 0 { anchor + 8 } else { 0 },
+        above_sp: size,
+        above_fp: size,
+        ip: Save { is_saved: SAVES_X30.get(rule) != 0, depth: anchor },
+        fp: Save { is_saved: SAVES_X29.get(rule) != 0, depth: anchor + 8 },
     }
 }
 
@@ -129,7 +132,7 @@ pub(super) fn has_saves(link: Rule) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, u64)) {
+pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, Save)) {
     let order = ORDERS[ORDER.get(rule) as usize];
     for run in &RUNS {
         let mut left = run.saved.get(rule);
@@ -146,7 +149,7 @@ pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, u64))
                 Order::DownInPairs => count + i64::from(left == 0 && count > 0 && count % 2 == 0),
             };
             let depth = first_words.wrapping_add_signed(deeper).wrapping_mul(8);
-            save(ALL[run.base.index() + number as usize], depth);
+            save(ALL[run.base.index() + number as usize], Save { is_saved: true, depth });
             count += 1;
         }
     }

@@ -10,7 +10,7 @@ mod stubs;
 
 pub use registers::*;
 
-use super::{Arch, Call, Layout, Link, Stub};
+use super::{Arch, Call, Layout, Link, Save, Stub};
 use crate::cache::Rule;
 use crate::cfi::Row;
 use crate::pc::Pc;
@@ -64,7 +64,7 @@ impl Arch for X86_64 {
     }
 
     #[inline(always)]
-    fn saves(link: Rule, _: Rule, save: impl FnMut(Register, u64)) {
+    fn saves(link: Rule, _: Rule, save: impl FnMut(Register, Save)) {
         rule::saves(link, save);
     }
 

@@ -6,12 +6,13 @@
 //! ```
 //!
 //! The return address is always at `cfa - 8`. Compilers push registers straight under it, so a
-//! register's field counts pushes: it is at `cfa - 8 - 8 * field`, or not saved if the field is 0.
-//! Six registers need at most six pushes, which leaves 7 in rbp's field to mean a frame record:
+//! register's field names one of the seven slots there: it is at `cfa - 72 + 8 * field`, or not
+//! saved if the field is 0.
+//! No frame has a size of 0, so that stands for a frame record:
 //! `(ip, sp, rbp) = (*(rbp + 8), rbp + 16, *rbp)`.
 
 use super::{R12, R13, R14, R15, RBP, RBX, RIP, X86_64};
-use crate::arch::{Layout, Link};
+use crate::arch::{Layout, Link, Save};
 use crate::cache::{Field, Rule};
 use crate::registers::Register;
 
@@ -25,50 +26,46 @@ const SAVES: [(Register, Field); 5] = [
 const FRAME_POINTER: Field = Field::new(15, 3);
 const WORDS: Field = Field::new(18, 12);
 
-const FRAME_RECORD: u64 = 7;
-
 pub(super) fn pack(layout: &Layout<X86_64>) -> Option<Rule> {
     let depth = |register: Register| layout.depths[register.index()];
-    let pushes = |register: Register| match depth(register) / 8 {
+    let slot_of = |register: Register| match depth(register) / 8 {
         0 => Some(0),
-        words @ 2..=7 => Some(words - 1),
+        words @ 2..=8 => Some(9 - words),
         _ => None,
     };
     if depth(RIP) != 8 || layout.size == 0 {
         return None;
     }
-    let frame_pointer = match layout.from_fp {
-        false => pushes(RBP)?,
-        true => (layout.size == 16 && depth(RBP) == 16).then_some(FRAME_RECORD)?,
+    let words = match layout.from_fp {
+        false => layout.size / 8,
+        true => (layout.size == 16 && depth(RBP) == 16).then_some(0)?,
     };
-    let mut bits = WORDS.put(layout.size / 8)? | FRAME_POINTER.put(frame_pointer)?;
+    let mut bits = WORDS.put(words)? | FRAME_POINTER.put(slot_of(RBP)?)?;
     for (register, field) in SAVES {
-        bits |= field.put(pushes(register)?)?;
+        bits |= field.put(slot_of(register)?)?;
     }
     Some(Rule::from_bits(bits))
 }
 
 #[inline(always)]
 pub(super) fn link(rule: Rule) -> Link {
-    match FRAME_POINTER.get(rule) {
-        FRAME_RECORD => Link { from_fp: true, size: 16, ip_depth: 8, fp_depth: 16 },
-        pushes => Link {
-            from_fp: false,
-            size: WORDS.get(rule) * 8,
-            ip_depth: 8,
-            fp_depth: depth_of(pushes),
-        },
+    Link {
+        from_fp: WORDS.get(rule) == 0,
+        above_sp: WORDS.get(rule) * 8,
+        above_fp: 16,
+        ip: Save { is_saved: true, depth: 8 },
+        fp: in_slot(FRAME_POINTER.get(rule)),
     }
 }
 
 #[inline(always)]
-pub(super) fn saves(rule: Rule, mut save: impl FnMut(Register, u64)) {
+pub(super) fn saves(rule: Rule, mut save: impl FnMut(Register, Save)) {
     for (register, field) in SAVES {
-        save(register, depth_of(field.get(rule)));
+        save(register, in_slot(field.get(rule)));
     }
 }
 
 #[inline(always)]
-fn depth_of(pushes: u64) -> u64 {
-    if pushes == 0 { 0 } else { 8 + 8 * pushes }
+fn in_slot(slot: u64) -> Save {
+    Save { is_saved: slot != 0, depth: 72 - 8 * slot }
 }

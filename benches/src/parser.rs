@@ -7,7 +7,8 @@ use std::hint::black_box;
 use crate::stack::Tally;
 use crate::walkers::{LIBGCC, MAX_FRAMES, Walker};
 
-const SOURCES: [&str; 4] = [
+/// What is parsed.
+pub const SOURCES: [&str; 4] = [
     include_str!("../../src/cursor.rs"),
     include_str!("../../src/cfi/program.rs"),
     include_str!("../../src/symbols/index.rs"),
@@ -63,10 +64,10 @@ impl Sampler {
 }
 
 /// Parses the sources once.
-pub fn walk(walker: Walker, is_checking: bool) -> Tally {
+pub fn walk(walker: Walker, sources: &[&str], is_checking: bool) -> Tally {
     let ips = [vec![0; MAX_FRAMES], vec![0; MAX_FRAMES]];
     SAMPLER.set(Some(Box::new(Sampler { walker, is_checking, ips, tally: Tally::default() })));
-    for source in SOURCES {
+    for source in sources {
         black_box(syn::parse_file(source).expect("the source is valid"));
     }
     SAMPLER.take().expect("the sampler is put back").tally

@@ -161,6 +161,16 @@ impl Stacks {
         argument.0.tally
     }
 
+    /// How many functions differ from one stack to the next.
+    pub fn drawn_anew(&self) -> usize {
+        let calls = self.frames - OTHER_FRAMES;
+        match self.shape {
+            Shape::Same => 0,
+            Shape::Trunk => calls.min(8),
+            Shape::Random => calls,
+        }
+    }
+
     fn draw(&self, random: &mut fastrand::Rng) -> Function {
         self.functions[random.usize(..self.functions.len())]
     }
@@ -199,12 +209,7 @@ impl Series {
 
     fn redraw(&mut self) -> *mut Step {
         let calls = self.path.len() - 1;
-        let kept = match self.stacks.shape {
-            Shape::Same => calls,
-            Shape::Trunk => calls.saturating_sub(8),
-            Shape::Random => 0,
-        };
-        for step in &mut self.path[kept..calls] {
+        for step in &mut self.path[calls - self.stacks.drawn_anew()..calls] {
             step.function = self.stacks.draw(&mut self.random);
         }
         self.path.as_mut_ptr()

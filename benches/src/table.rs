@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use crate::clock::median;
 use crate::parser;
 use crate::stack::{self, Limit, Shape, Stacks, Tally};
 use crate::walkers::{self, ALL, OURS, Walker};
 
-/// The walkers take turns, so that a noisy moment cannot favour one. The median round counts.
-const ROUNDS: u64 = 7;
-const ROUND: Duration = Duration::from_millis(25);
+/// The walkers take turns. Noise only adds time, so each seed's fastest round counts, and then the
+/// mean of the seeds.
+const SEEDS: u64 = 3;
+const ROUNDS: usize = 8;
+const ROUND: Duration = Duration::from_millis(6);
 
 /// Each of our walkers, and the one of libunwind's that it is held against.
 const RATIOS: [(Walker, Walker); 4] = [
@@ -58,46 +59,46 @@ pub fn workloads() -> Vec<Workload> {
 impl Workload {
     /// Runs the walkers that `is_wanted` picks.
     pub fn measure(&self, is_wanted: impl Fn(&Walker) -> bool) -> Row {
-        let rounds: Vec<_> = (0..ROUNDS)
-            .map(|round| ALL.map(|walker| is_wanted(&walker).then(|| self.round(walker, round))?))
-            .collect();
-        let times = std::array::from_fn(|index| {
-            let times: Option<Vec<f64>> = rounds.iter().map(|round| round[index]).collect();
-            let walker = &ALL[index];
-            assert!(
-                times.is_some() || index >= OURS || !is_wanted(walker),
-                "{} is wrong",
-                walker.name
-            );
-            times.map(median)
-        });
+        // A walker that is wrong once has no time at all.
+        let mut times = ALL.map(|walker| (is_wanted(&walker) && self.suits(walker)).then_some(0.0));
+        for seed in 0..SEEDS {
+            let mut fastest = [f64::MAX; ALL.len()];
+            for (index, &walker) in (0..ROUNDS).flat_map(|_| ALL.iter().enumerate()) {
+                match times[index].and_then(|_| self.round(walker, seed).nanoseconds_per_frame()) {
+                    Some(time) => fastest[index] = fastest[index].min(time),
+                    None => assert!(
+                        times[index].take().is_none() || index >= OURS,
+                        "{} is wrong",
+                        walker.name
+                    ),
+                }
+            }
+            times =
+                std::array::from_fn(|index| Some(times[index]? + fastest[index] / SEEDS as f64));
+        }
         Row { name: self.name.clone(), times }
     }
 
-    fn round(&self, walker: Walker, round: u64) -> Option<f64> {
+    fn suits(&self, walker: Walker) -> bool {
+        self.stacks.is_some() || !walker.needs_frame_pointers
+    }
+
+    fn round(&self, walker: Walker, seed: u64) -> Tally {
+        // The others' caches hold a few hundred functions at most, and are soon as warm as they get.
+        let has_large_cache = ALL[..=OURS].iter().any(|other| other.name == walker.name);
         let Some(stacks) = self.stacks else {
-            if walker.needs_frame_pointers {
-                return None;
-            }
             let parse = move || {
-                let is_quick = walker.name != walkers::UNW_STEP.name
-                    && walker.name != walkers::UNW_STEP_REGISTERS.name;
-                let wrong =
-                    if round == 0 || is_quick { parser::walk(walker, round == 0).wrong } else { 0 };
-                Tally { wrong, ..parser::walk(walker, false) }.nanoseconds_per_frame()
+                let sources =
+                    if has_large_cache { &parser::SOURCES[..] } else { &parser::SOURCES[..1] };
+                let wrong = parser::walk(walker, sources, true).wrong;
+                Tally { wrong, ..parser::walk(walker, sources, false) }
             };
             return std::thread::spawn(parse).join().expect("the parser does not panic");
         };
         // unw_backtrace's cache is the thread's own, so it must meet nearly every function again.
-        let has_large_cache = ALL[..=OURS].iter().any(|other| other.name == walker.name);
-        let sightings = if has_large_cache { 10 * stacks.functions.len() } else { 1024 };
-        let drawn = if stacks.shape == Shape::Random {
-            stacks.frames - 5
-        } else {
-            (stacks.frames - 5).min(8)
-        };
-        let warm_up = if stacks.shape == Shape::Same { 16 } else { sightings / drawn };
-        stacks.walk(walker, warm_up, Limit::Time(ROUND), round).nanoseconds_per_frame()
+        let sightings = if has_large_cache { 8 * stacks.functions.len() } else { 512 };
+        let warm_up = sightings.checked_div(stacks.drawn_anew()).unwrap_or(16);
+        stacks.walk(walker, warm_up, Limit::Time(ROUND), seed)
     }
 }
 

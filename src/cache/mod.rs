@@ -14,17 +14,19 @@ pub use alias::Alias;
 pub(crate) use alias::Aliases;
 pub(crate) use rule::Field;
 pub use rule::Rule;
-use set::{Set, TAG_BITS, WAYS};
+use set::{Entry, Set, TAG_BITS, WAYS};
 
 use crate::arch::Arch;
 use crate::pc::Pc;
 
 const SET_BITS: u32 = 15;
+/// Addresses that agree in this many low bits have the same home: an entry for each four bytes.
+const INDEX_SPAN_BITS: u32 = SET_BITS + WAYS.ilog2() + 2;
 
 /// The rules of one address space: 1 MiB, of which only the used pages are ever touched.
 #[repr(align(4096))]
 pub struct RuleCache {
-    sets: [Set; 1 << SET_BITS],
+    entries: [AtomicU64; WAYS << SET_BITS],
 }
 
 /// Which of a frame's two rules is meant. See [`Arch::pack`].
@@ -52,51 +54,60 @@ impl Key {
         let finer_bits = 2 - A::ALIGNMENT_BITS;
         let in_set_bits = finer_bits + WAYS.ilog2();
         let position = pc.address.rotate_right(A::ALIGNMENT_BITS);
-        let address_bits = position >> (in_set_bits + SET_BITS) << in_set_bits
-            | position & ((1 << in_set_bits) - 1);
 
         // Only architectures with aligned instructions have a second part, and a bit to spare.
-        let (part, part_bits) = (u64::from(part == Part::Saves), A::ALIGNMENT_BITS.min(1));
+        let (part, flag_bits) = (u64::from(part == Part::Saves), 2 + A::ALIGNMENT_BITS.min(1));
         let flags = part << 2 | u64::from(pc.is_exact) << 1 | u64::from(is_alias);
+        let low_bits = (position & ((1 << in_set_bits) - 1)) << flag_bits | flags;
+        // The set's number implies the bits that `low_bits` is mixed with, so no mask is needed.
+        let high_bits = position >> (SET_BITS - flag_bits);
         // The many addresses at which a hot loop is interrupted must not crowd out its own calls.
         let scatter = if pc.is_exact { 1 << 9 } else { 0 } | part << 1;
         Self {
             home: ((position >> finer_bits) ^ scatter) as usize % (WAYS << SET_BITS),
-            tag: address_bits << (2 + part_bits) | flags,
+            tag: high_bits ^ low_bits,
         }
     }
 }
 
 impl RuleCache {
     pub(crate) const fn new() -> Self {
-        Self { sets: [const { Set([const { AtomicU64::new(0) }; WAYS]) }; 1 << SET_BITS] }
+        Self { entries: [const { AtomicU64::new(0) }; WAYS << SET_BITS] }
     }
 
-    /// Looks only where the entry most likely is.
+    /// The entry in the place where that for `key` most likely is.
     #[inline(always)]
-    fn get_at_home(&self, key: Key) -> Option<Rule> {
-        set::read(&self.sets[key.home / WAYS].0[key.home % WAYS], key.tag).map(Rule::from_bits)
+    fn at_home(&self, key: Key) -> Entry {
+        Entry::load(&self.entries[key.home])
+    }
+
+    /// Where the entry for `pc` most likely is.
+    #[inline(always)]
+    pub(crate) fn home_of<A: Arch>(&self, pc: Pc) -> &AtomicU64 {
+        &self.entries[Key::new::<A>(pc, false, Part::Link).home]
+    }
+
+    #[inline]
+    fn set_of(&self, key: Key) -> Set<'_> {
+        Set(&self.entries.as_chunks().0[key.home / WAYS])
     }
 
     #[inline]
     fn get(&self, key: Key) -> Option<Rule> {
-        self.sets[key.home / WAYS].get(key.tag).map(Rule::from_bits)
+        self.set_of(key).get(key.tag).map(Rule::from_bits)
+    }
+
+    #[inline]
+    fn insert(&self, key: Key, rule: Rule) {
+        if key.tag >> TAG_BITS == 0 {
+            self.set_of(key).insert(key.home % WAYS, key.tag, rule.bits());
+        }
     }
 
     #[cfg(feature = "__internals")]
     pub(crate) fn clear(&self) {
-        let used = self
-            .sets
-            .iter()
-            .flat_map(|set| &set.0)
-            .filter(|entry| entry.load(atomic::Ordering::Relaxed) != 0);
+        let used = self.entries.iter().filter(|entry| Entry::load(entry).value() != 0);
         used.for_each(|entry| entry.store(0, atomic::Ordering::Relaxed));
-    }
-
-    fn insert(&self, key: Key, rule: Rule) {
-        if key.tag >> TAG_BITS == 0 {
-            self.sets[key.home / WAYS].insert(key.home % WAYS, key.tag, rule.bits());
-        }
     }
 }
 

@@ -2,12 +2,13 @@
 
 /// How to leave a frame: one of the special rules below, or a layout that an architecture packed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule(u32);
+pub struct Rule(u64);
 
 impl Rule {
     pub(crate) const BITS: u32 = 30;
 
-    // Zero is what an empty entry holds. It is taken as `UNPACKED`.
+    /// What an empty entry holds.
+    pub(super) const EMPTY: Self = Self(0);
     /// The frame has CFI that does not fit a rule, so each step must read it.
     pub const UNPACKED: Self = Self(1);
     /// The frame has no caller.
@@ -19,12 +20,12 @@ impl Rule {
 
     #[inline(always)]
     pub(crate) const fn from_bits(bits: u32) -> Self {
-        Self(bits)
+        Self(bits as u64)
     }
 
     #[inline(always)]
-    pub(super) const fn bits(self) -> u32 {
-        self.0
+    pub(crate) const fn bits(self) -> u32 {
+        self.0 as u32
     }
 
     /// Whether this is a layout, and not a special rule.
@@ -53,7 +54,7 @@ impl Field {
 
     #[inline(always)]
     pub fn get(self, rule: Rule) -> u64 {
-        u64::from(rule.0 >> self.shift & ((1 << self.width) - 1))
+        rule.0 >> self.shift & ((1 << self.width) - 1)
     }
 
     /// `value` in this field's place, if it fits.

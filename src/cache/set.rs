@@ -10,20 +10,34 @@ pub const WAYS: usize = 4;
 pub const TAG_BITS: u32 = 34;
 
 /// The entries among which one key may be.
-#[repr(C, align(32))]
-pub struct Set(pub [AtomicU64; WAYS]);
+pub struct Set<'a>(pub &'a [AtomicU64; WAYS]);
 
-/// The value in `entry`, if it is the one for `tag`. An empty entry holds the value 0 for tag 0.
-#[inline(always)]
-pub fn read(entry: &AtomicU64, tag: u64) -> Option<u32> {
-    let word = entry.load(Relaxed);
-    (word & ((1 << TAG_BITS) - 1) == tag).then_some((word >> TAG_BITS) as u32)
+/// A tag and its value. An empty entry holds the value 0 for tag 0.
+#[derive(Clone, Copy)]
+pub struct Entry(u64);
+
+impl Entry {
+    #[inline(always)]
+    pub fn load(place: &AtomicU64) -> Self {
+        Self(place.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn has_tag(self, tag: u64) -> bool {
+        self.0 & ((1 << TAG_BITS) - 1) == tag
+    }
+
+    #[inline(always)]
+    pub fn value(self) -> u32 {
+        (self.0 >> TAG_BITS) as u32
+    }
 }
 
-impl Set {
+impl Set<'_> {
     #[inline]
     pub fn get(&self, tag: u64) -> Option<u32> {
-        self.0.iter().find_map(|entry| read(entry, tag).filter(|&value| value != 0))
+        let mut entries = self.0.iter().map(Entry::load);
+        entries.find(|entry| entry.has_tag(tag) && entry.value() != 0).map(Entry::value)
     }
 
     /// Puts the entry in the way `home`, where readers look first. The one that was there moves

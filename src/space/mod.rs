@@ -13,8 +13,16 @@ use crate::registers::Register;
 /// All that the stepping engine asks of a process. A cursor holds one by value, so it may keep what
 /// it learns during one walk.
 pub trait AddressSpace: Clone {
+    /// False has every step apply a whole row, which is what tests compare the packed rules with.
+    const PACKS_RULES: bool = true;
+
     /// The eight bytes at `address`.
     fn read(&self, address: u64) -> Result<u64, Error>;
+
+    /// Like [`Self::read`], but gives up where that would take more than a comparison.
+    fn read_at_hand(&self, address: u64) -> Option<u64> {
+        self.read(address).ok()
+    }
 
     /// Like [`Self::read`], for an address that is likely to be in code.
     fn read_code(&self, address: u64) -> Result<u64, Error>;
@@ -37,8 +45,8 @@ pub trait AddressSpace: Clone {
     /// For how long the code at `address` will be there.
     fn tenure(&self, address: u64) -> Tenure;
 
-    /// The alias that [`Self::tenure`] gave for code around `address` during this walk.
-    fn checked_alias(&self, address: u64) -> Option<Alias>;
+    /// The latest aliases that [`Self::tenure`] has given during this walk.
+    fn checked_aliases(&self) -> impl Iterator<Item = Alias>;
 
     /// The bits of a return address that are address, not signature.
     fn address_mask(&self) -> u64;

@@ -16,7 +16,7 @@ pub(crate) struct Rules {
 }
 
 #[inline(never)]
-pub(crate) fn classify<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Rules {
+pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
     let address = pc.instruction();
     let mut may_be_planted = true;
     let from_cfi = space.with_table(address, |table| {
@@ -25,7 +25,7 @@ pub(crate) fn classify<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Rules {
         may_be_planted = row.is_signal_frame || procedure.end == pc.address;
         Ok(match row.registers[row.return_address.index()] {
             RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
-            _ if row.is_signal_frame => (Rule::UNPACKED, Rule::UNPACKED),
+            _ if row.is_signal_frame || !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
             _ => packed::pack(&row, pc.is_exact),
         })
     });

@@ -5,58 +5,118 @@ use crate::cache::{Part, Rule, lookup};
 use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::error::Error;
 use crate::frame::FoundBy;
+use crate::pc::Pc;
 use crate::space::AddressSpace;
 use crate::state::State;
 
-/// Moves `frame` to its caller. If anything is out of the ordinary, it leaves `frame` alone and
-/// returns false: the slow way then finds the caller, or names the error.
+/// Moves a `frame` that is in a call to its caller, if all that this takes is at hand. It calls
+/// nothing, so that the loop around it keeps its registers.
 #[inline(always)]
-pub(crate) fn step<A: Arch>(frame: &mut State<A>, rule: Rule, space: &impl AddressSpace) -> bool {
-    let link = A::link(rule);
-    let Ok(cfa) = cfa(frame, link, space) else { return false };
-    let Some((ip, ip_slot)) = return_address(link, frame.sp(), cfa, space) else { return false };
-    let saves = match A::has_separate_saves(rule) {
-        true => lookup::rule::<A>(space, frame.pc(), Part::Saves),
-        false => rule,
-    };
-    if !saves.is_packed() {
-        return false;
-    }
-    frame.return_to(ip, ip_slot, cfa, FoundBy::Cfi);
-    frame.note_save(A::FP, cfa, link.fp_depth);
-    A::saves(rule, saves, |register, depth| frame.note_save(register, cfa, depth));
-    true
+pub(crate) fn step_at_hand<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Option<()> {
+    let (pc, cache) = (Pc::after_call(frame.pc().address), space.rule_cache()?);
+    let rule_for = |part: Part| lookup::at_hand::<A>(cache, space, pc, part);
+    let rule = rule_for(Part::Link).filter(|_| !frame.is_exact)?;
+    apply(frame, rule, || rule_for(Part::Saves), |address| space.read_at_hand(address), space)
+}
+
+/// Moves `frame` to its caller. If anything is out of the ordinary, it leaves `frame` alone and
+/// returns `None`: the slow way then finds the caller, or names the error.
+#[inline(never)]
+pub(crate) fn step<A: Arch>(
+    frame: &mut State<A>,
+    rule: Rule,
+    space: &impl AddressSpace,
+) -> Option<()> {
+    let pc = frame.pc();
+    let saves = || Some(lookup::rule::<A>(space, pc, Part::Saves));
+    apply(frame, rule, saves, |address| space.read(address).ok(), space)
 }
 
 #[inline(always)]
+fn apply<A: Arch>(
+    frame: &mut State<A>,
+    rule: Rule,
+    saves: impl FnOnce() -> Option<Rule>,
+    read: impl Fn(u64) -> Option<u64>,
+    space: &impl AddressSpace,
+) -> Option<()> {
+    let link = rule.is_packed().then(|| A::link(rule))?;
+    if !A::RECORD_TOPS_FRAME && !link.from_fp && !frame.live.contains(A::SP) {
+        return None;
+    }
+    let fp = || frame.saved_value(A::FP, &read);
+    let Caller { ip, ip_slot, sp: cfa } = follow(link, frame.sp(), fp, &read, space)?;
+    let saves =
+        if A::has_separate_saves(rule) { saves().filter(|saves| saves.is_packed())? } else { rule };
+    frame.return_to(ip, ip_slot, cfa, FoundBy::Cfi);
+    note_saves(frame, rule, saves, cfa);
+    Some(())
+}
+
+#[inline(always)]
+fn note_saves<A: Arch>(frame: &mut State<A>, link: Rule, saves: Rule, cfa: u64) {
+    frame.note_save(A::FP, cfa, A::link(link).fp);
+    A::saves(link, saves, |register, save| frame.note_save(register, cfa, save));
+}
+
+/// Turns `caller`, a copy of `frame`, into its caller, if `frame` was interrupted with its return
+/// address still in the link register. Such a step uses up no stack, so its progress needs checking.
+#[inline]
+pub(crate) fn step_from_leaf<A: Arch>(
+    frame: &State<A>,
+    rule: Rule,
+    space: &impl AddressSpace,
+    caller: &mut State<A>,
+) -> Option<()> {
+    let link_register = A::LINK.filter(|_| frame.is_exact && rule.is_packed())?;
+    let link = Some(A::link(rule)).filter(|link| !link.ip.is_saved)?;
+    let saves = match A::has_separate_saves(rule) {
+        true => Some(lookup::rule::<A>(space, frame.pc(), Part::Saves))
+            .filter(|saves| saves.is_packed())?,
+        false => rule,
+    };
+    let cfa = cfa(frame, link, space).ok()?;
+    caller.return_to(frame.pc().address, 0, cfa, FoundBy::Cfi);
+    caller.copy(A::IP, frame, link_register, space).ok()?;
+    note_saves(caller, rule, saves, cfa);
+    Some(())
+}
+
 pub(crate) fn cfa<A: Arch>(
     frame: &State<A>,
     link: Link,
     space: &impl AddressSpace,
 ) -> Result<u64, Error> {
-    let base = match link.from_fp {
-        true => frame.value(A::FP, space)?,
-        false if A::RECORD_TOPS_FRAME => frame.sp(),
-        false => frame.value(A::SP, space)?,
-    };
-    Ok(base.wrapping_add(link.size))
+    let (base, distance) =
+        if link.from_fp { (A::FP, link.above_fp) } else { (A::SP, link.above_sp) };
+    Ok(frame.value(base, space)?.wrapping_add(distance))
 }
 
-/// The return address and its slot. The slot must lie inside the frame: each step then uses up
-/// some readable stack, so that a walk must end.
+/// Where a [`Link`] leads.
+pub(crate) struct Caller {
+    pub ip: u64,
+    pub ip_slot: u64,
+    pub sp: u64,
+}
+
+/// The return address must lie inside the frame: each step then uses up some readable stack, so
+/// that a walk must end.
 #[inline(always)]
-pub(crate) fn return_address(
+pub(crate) fn follow(
     link: Link,
     sp: u64,
-    cfa: u64,
+    fp: impl FnOnce() -> Option<u64>,
+    read: impl FnOnce(u64) -> Option<u64>,
     space: &impl AddressSpace,
-) -> Option<(u64, u64)> {
-    let slot = cfa.wrapping_sub(link.ip_depth);
-    if link.ip_depth == 0 || slot < sp {
-        return None;
-    }
-    let ip = space.read(slot).ok()? & space.address_mask();
-    (ip != 0).then_some((ip, slot))
+) -> Option<Caller> {
+    let cfa = if link.from_fp {
+        fp()?.wrapping_add(link.above_fp)
+    } else {
+        sp.wrapping_add(link.above_sp)
+    };
+    let ip_slot = link.ip.slot(cfa).filter(|&slot| slot >= sp)?;
+    let ip = read(ip_slot)? & space.address_mask();
+    (ip != 0).then_some(Caller { ip, ip_slot, sp: cfa })
 }
 
 /// The two rules for a row. See [`Arch::pack`].

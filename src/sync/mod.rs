@@ -11,7 +11,7 @@ use std::sync::atomic::{self, AtomicU64};
 
 pub(crate) use readers::Readers;
 pub(crate) use seqlock::SeqLock;
-pub(crate) use try_lock::TryLock;
+pub(crate) use try_lock::{Exclusive, TryLock};
 
 impl<const N: usize> SeqLock<N> {
     pub const fn new() -> Self {

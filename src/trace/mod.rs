@@ -1,14 +1,16 @@
 //! Addresses only, as fast as they can be had.
 
+mod memo;
+mod recall;
 mod sprint;
 
-use sprint::{Position, Stop};
+pub(crate) use memo::Memo;
+use sprint::Position;
 
-use crate::arch::Arch;
 use crate::context::{Context, getcontext};
 use crate::cursor::UnwindCursor;
 use crate::error::Error;
-use crate::space::{AddressSpace, ThisProcess};
+use crate::space::ThisProcess;
 
 /// What [`trace`] found. Signal-safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,18 +57,12 @@ pub fn trace_from(context: &Context, skip: usize, ips: &mut [usize]) -> Trace {
     let space = ThisProcess::for_stack_at(context.sp());
     let mut output = Output { ips, len: 0, first_guess: None };
     let mut position = Position::of_context(context).filter(|_| skip == 0);
-    let stop = position
+    let end = position
         .as_mut()
-        .map(|position| sprint::run::<crate::arch::Native>(&space, position, &mut output));
-    let end = match stop {
-        Some(Stop::End(end)) => end,
-        _ => go_on_with_cursor(&space, context, position, skip, &mut output),
-    };
-    Trace {
-        len: output.len,
-        end,
-        first_guess: output.first_guess.filter(|&index| index < output.len),
-    }
+        .and_then(|position| sprint::run(&space, position, &mut output))
+        .unwrap_or_else(|| go_on_with_cursor(&space, context, position, skip, &mut output));
+    let first_guess = output.first_guess.filter(|&index| index < output.len);
+    Trace { len: output.len, end, first_guess }
 }
 
 struct Output<'a> {
@@ -75,11 +71,34 @@ struct Output<'a> {
     first_guess: Option<usize>,
 }
 
+impl Output<'_> {
+    #[inline(always)]
+    fn room(&mut self) -> &mut [usize] {
+        self.ips.get_mut(self.len..).unwrap_or_default()
+    }
+
+    /// False if the buffer is full.
+    #[inline(always)]
+    fn push(&mut self, ip: u64) -> bool {
+        let has_room = self.room().first_mut().map(|place| *place = ip as usize).is_some();
+        self.len += usize::from(has_room);
+        has_room
+    }
+
+    /// Adds as many of `ips` as fit.
+    #[inline(always)]
+    fn extend(&mut self, ips: &[usize]) {
+        let count = ips.len().min(self.room().len());
+        self.room()[..count].copy_from_slice(&ips[..count]);
+        self.len += count;
+    }
+}
+
 /// Takes the trace from `context`, or from where a sprint from there has `stopped`.
 #[inline(never)]
-fn go_on_with_cursor<S: AddressSpace, A: Arch>(
-    space: &S,
-    context: &Context<A>,
+fn go_on_with_cursor(
+    space: &ThisProcess,
+    context: &Context,
     mut stopped: Option<Position>,
     skip: usize,
     output: &mut Output<'_>,
@@ -99,8 +118,8 @@ fn go_on_with_cursor<S: AddressSpace, A: Arch>(
 
 /// Sprints over the ordinary frames, and has the cursor step over each of the others.
 #[inline(always)]
-fn alternate<S: AddressSpace, A: Arch>(
-    cursor: &mut UnwindCursor<S, A>,
+fn alternate(
+    cursor: &mut UnwindCursor,
     mut stopped: Option<Position>,
     may_sprint: bool,
     mut skip: usize,
@@ -110,23 +129,18 @@ fn alternate<S: AddressSpace, A: Arch>(
         if cursor.is_guessed() {
             output.first_guess.get_or_insert(output.len);
         }
+        let start = || Position::of_frame(&cursor.frame, &cursor.space).filter(|_| may_sprint);
         if let Some(position) = stopped.take() {
             position.move_frame(&mut cursor.frame, &cursor.space)?;
         } else if skip > 0 {
             skip -= 1;
-        } else if let Some(mut position) =
-            Position::of_frame(&cursor.frame, &cursor.space).filter(|_| may_sprint)
-        {
-            match sprint::run::<A>(&cursor.space, &mut position, output) {
-                Stop::End(end) => return Ok(end),
-                Stop::OddFrame => position.move_frame(&mut cursor.frame, &cursor.space)?,
+        } else if let Some(mut position) = start() {
+            match sprint::run(&cursor.space, &mut position, output) {
+                Some(end) => return Ok(end),
+                None => position.move_frame(&mut cursor.frame, &cursor.space)?,
             }
-        } else {
-            let Some(place) = output.ips.get_mut(output.len) else {
-                return Ok(TraceEnd::BufferFull);
-            };
-            *place = cursor.ip() as usize;
-            output.len += 1;
+        } else if !output.push(cursor.ip()) {
+            return Ok(TraceEnd::BufferFull);
         }
         if !cursor.step()? {
             return Ok(TraceEnd::Complete);

@@ -1,106 +1,171 @@
 //! The hot loop of a trace: ordinary frames, and only the three registers that link them.
 
 use super::{Output, TraceEnd};
-use crate::arch::Arch;
+use crate::arch::{Arch, Native};
 use crate::cache::{Part, Rule, lookup};
 use crate::context::Context;
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
-use crate::space::AddressSpace;
+use crate::space::{AddressSpace, ThisProcess};
 use crate::state::State;
-use crate::step::packed;
+use crate::step::packed::{self, Caller};
 
 /// A frame that is in a call.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
-    ip: u64,
-    sp: u64,
+    pub ip: u64,
+    pub sp: u64,
     /// Where the frame pointer was last saved. While this is zero, `first_fp` still holds.
-    fp_slot: u64,
-    first_fp: u64,
+    pub fp_slot: u64,
+    pub first_fp: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stop {
-    End(TraceEnd),
-    /// The frame at the position has been written, but takes a cursor to leave.
+    /// The frame at the position is the outermost.
+    Outermost,
+    /// It takes a cursor to leave the frame at the position.
     OddFrame,
+    /// There is no room for the frame at the position.
+    Full,
+    /// The observer knows the frame at the position, by this index.
+    Known(usize),
 }
+
+/// Watches a sprint, and may cut it short.
+pub(super) trait Observer {
+    #[inline(always)]
+    fn knows(&self, _: Position) -> Option<usize> {
+        None
+    }
+
+    /// Takes the number of a frame in this sprint, its stack pointer and its rule.
+    #[inline(always)]
+    fn has_left(&mut self, _: usize, _: u64, _: Rule) {}
+}
+
+impl Observer for () {}
 
 impl Position {
     #[inline]
-    pub fn of_context<A: Arch>(context: &Context<A>) -> Option<Self> {
+    pub fn of_context(context: &Context) -> Option<Self> {
         let pc = context.pc();
-        let first_fp = context.get_reg(A::FP).ok().filter(|_| !pc.is_exact)?;
+        let first_fp = context.get_reg(Native::FP).ok().filter(|_| !pc.is_exact)?;
         Some(Self { ip: pc.address, sp: context.sp(), fp_slot: 0, first_fp })
     }
 
     #[inline]
-    pub fn of_frame<A: Arch>(frame: &State<A>, space: &impl AddressSpace) -> Option<Self> {
-        let sp = frame.value(A::SP, space).ok().filter(|_| !frame.is_exact)?;
-        Some(Self {
-            ip: frame.pc().address,
-            sp,
-            fp_slot: 0,
-            first_fp: frame.value(A::FP, space).ok()?,
-        })
+    pub fn of_frame(frame: &State<Native>, space: &ThisProcess) -> Option<Self> {
+        let sp = frame.value(Native::SP, space).ok().filter(|_| !frame.is_exact)?;
+        let first_fp = frame.value(Native::FP, space).ok()?;
+        Some(Self { ip: frame.pc().address, sp, fp_slot: 0, first_fp })
     }
 
     /// Brings the frame from which a sprint began to where it stopped.
-    pub fn move_frame<A: Arch>(
-        self,
-        frame: &mut State<A>,
-        space: &impl AddressSpace,
-    ) -> Result<(), Error> {
+    pub fn move_frame(self, frame: &mut State<Native>, space: &ThisProcess) -> Result<(), Error> {
         if self.sp != frame.sp() {
             frame.return_to(self.ip, 0, self.sp, FoundBy::Cfi);
-            frame.forget_all_but(A::FP);
+            frame.forget_all_but(Native::FP);
         }
-        if self.fp_slot == 0 { Ok(()) } else { frame.set_slot(A::FP, self.fp_slot, space) }
+        if self.fp_slot == 0 { Ok(()) } else { frame.set_slot(Native::FP, self.fp_slot, space) }
     }
 
     #[inline(always)]
-    fn fp(&self, space: &impl AddressSpace) -> Option<u64> {
-        if self.fp_slot == 0 { Some(self.first_fp) } else { space.read(self.fp_slot).ok() }
+    pub fn fp(&self, read: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {
+        if self.fp_slot == 0 { Some(self.first_fp) } else { read(self.fp_slot) }
+    }
+
+    /// The frame's rule and its caller, if finding them takes no call.
+    #[inline(always)]
+    fn leave_at_hand(self, space: &ThisProcess) -> Option<(Rule, Self)> {
+        let pc = Pc::after_call(self.ip);
+        let rule = lookup::at_hand::<Native>(space.rule_cache()?, space, pc, Part::Link)?;
+        Some((rule, self.caller(rule, |address| space.read_at_hand(address), space)?))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave(&mut self, space: &ThisProcess) -> Result<Rule, Stop> {
+        let rule = lookup::rule::<Native>(space, Pc::after_call(self.ip), Part::Link);
+        let stop = if rule == Rule::OUTERMOST { Stop::Outermost } else { Stop::OddFrame };
+        *self = self.caller(rule, |address| space.read(address).ok(), space).ok_or(stop)?;
+        Ok(rule)
+    }
+
+    #[inline(always)]
+    fn caller(
+        self,
+        rule: Rule,
+        read: impl Fn(u64) -> Option<u64>,
+        space: &ThisProcess,
+    ) -> Option<Self> {
+        let link = rule.is_packed().then(|| Native::link(rule))?;
+        let Caller { ip, sp, .. } = packed::follow(link, self.sp, || self.fp(&read), &read, space)?;
+        Some(Self { ip, sp, fp_slot: link.fp.slot_or(sp, self.fp_slot), ..self })
     }
 }
 
-/// Writes the frame at `position` and its callers, for as long as they are ordinary.
+/// Writes the frame at `position` and its callers, for as long as they are ordinary. `None` says
+/// that the last one written, at which `position` then is, takes a cursor to leave.
 #[inline(never)]
-pub(super) fn run<A: Arch>(
-    space: &impl AddressSpace,
-    position: &mut Position,
+pub(super) fn run(
+    space: &ThisProcess,
+    at: &mut Position,
     output: &mut Output<'_>,
-) -> Stop {
-    let (mut at, mut len) = (*position, output.len);
-    let stop = loop {
-        let Some(place) = output.ips.get_mut(len) else { break Stop::End(TraceEnd::BufferFull) };
-        *place = at.ip as usize;
-        len += 1;
-
-        let rule = lookup::rule::<A>(space, Pc::after_call(at.ip), Part::Link);
-        if !rule.is_packed() {
-            break if rule == Rule::OUTERMOST {
-                Stop::End(TraceEnd::Complete)
-            } else {
-                Stop::OddFrame
-            };
+) -> Option<TraceEnd> {
+    let stop = match space.borrow_memo(at.sp) {
+        // Checking a frame costs about an eighth of stepping over one.
+        Some((mut memo, stack)) if memo.len() / 8 <= output.room().len() => {
+            super::recall::run(&mut memo, stack, space, at, output)
         }
-        let link = A::link(rule);
-        let Some(base) = (if link.from_fp { at.fp(space) } else { Some(at.sp) }) else {
-            break Stop::OddFrame;
-        };
-        let cfa = base.wrapping_add(link.size);
-        let Some((ip, _)) = packed::return_address(link, at.sp, cfa, space) else {
-            break Stop::OddFrame;
-        };
-        let fp_slot = std::hint::select_unpredictable(
-            link.fp_depth == 0,
-            at.fp_slot,
-            cfa.wrapping_sub(link.fp_depth),
-        );
-        at = Position { ip, sp: cfa, fp_slot, ..at };
+        _ => step_on(space, at, output),
     };
-    (*position, output.len) = (at, len);
+    match (output.push(at.ip), stop) {
+        (false, _) => Some(TraceEnd::BufferFull),
+        (true, Stop::Outermost) => Some(TraceEnd::Complete),
+        (true, _) => None,
+    }
+}
+
+/// Like [`step_until`], with no observer.
+#[inline(never)]
+pub(super) fn step_on(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Stop {
+    let (stop, count) = step_until(&mut (), space, at, output.room());
+    output.len += count;
     stop
+}
+
+/// Leaves frame after frame, writes each to `ips`, and returns why it stopped and how many it left.
+#[inline(always)]
+pub(super) fn step_until(
+    observer: &mut impl Observer,
+    space: &ThisProcess,
+    position: &mut Position,
+    ips: &mut [usize],
+) -> (Stop, usize) {
+    let (mut at, mut count) = (*position, 0);
+    let stop = loop {
+        if let Some(index) = observer.knows(at) {
+            break Stop::Known(index);
+        }
+        if count >= ips.len() {
+            break Stop::Full;
+        }
+        let (rule, caller) = match at.leave_at_hand(space) {
+            Some(step) => step,
+            None => {
+                *position = at;
+                match position.leave(space) {
+                    Ok(rule) => (rule, *position),
+                    Err(stop) => break stop,
+                }
+            }
+        };
+        ips[count] = at.ip as usize;
+        observer.has_left(count, at.sp, rule);
+        (at, count) = (caller, count + 1);
+    };
+    *position = at;
+    (stop, count)
 }

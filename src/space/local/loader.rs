@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
+use object::elf::ELFMAG;
+
 use super::memory::Memory;
 use super::program::Program;
 use super::sys::{self, PAGE};
@@ -89,12 +91,19 @@ fn is_unloading(program: &Program) -> bool {
 /// returns false. `None` if the list changed under our feet: its nodes may be freed at any time.
 fn visit_list(program: &Program, mut visit: impl FnMut(u64, u64, u64) -> bool) -> Option<()> {
     let memory = Memory::default();
-    let field = |node: u64, offset: u64| memory.read(node.wrapping_add(offset)).ok();
-    let (mut previous, mut node) = (0, field(program.debug, R_MAP)?);
+    let debug = Some(program.debug).filter(|&debug| debug != 0)?;
+    // SAFETY: The loader's `r_debug` lives as long as the process.
+    let [mut node, loader] = [R_MAP, R_LDBASE].map(|field| unsafe { machine::load(debug + field) });
+    let (mut previous, mut is_lasting) = (0, loader != 0);
     for _ in 0..MAX_LIBRARIES {
         if node == 0 {
             return Some(());
         }
+        let field = |node: u64, offset: u64| match is_lasting {
+            // SAFETY: The nodes up to the loader's own came with the program, and are never freed.
+            true => Some(unsafe { machine::load(node + offset) }),
+            false => memory.read(node.wrapping_add(offset)).ok(),
+        };
         let (bias, dynamic, next) =
             (field(node, L_ADDR)?, field(node, L_LD)?, field(node, L_NEXT)?);
         let is_still_linked =
@@ -105,7 +114,7 @@ fn visit_list(program: &Program, mut visit: impl FnMut(u64, u64, u64) -> bool) -
         if !visit(node, bias, dynamic) {
             return Some(());
         }
-        (previous, node) = (node, next);
+        (previous, node, is_lasting) = (node, next, is_lasting && bias != loader);
     }
     None
 }
@@ -124,6 +133,8 @@ fn search_list(program: &Program, address: u64) -> Option<Listing> {
                 && best.is_none_or(|(_, _, nearest)| dynamic < nearest)
             {
                 best = Some((node, bias, dynamic));
+                // All from a header to its dynamic section is one library, so no other can be nearer.
+                return !has_magic(bias);
             }
             true
         })
@@ -134,15 +145,15 @@ fn search_list(program: &Program, address: u64) -> Option<Listing> {
 
 /// A library's header is at its bias, unless it was linked for some address other than zero.
 fn find_header(bias: u64, address: u64) -> Option<u64> {
-    let memory = Memory::default();
-    let has_magic = |page: &u64| {
-        memory.read(*page).is_ok_and(|word| word as u32 == u32::from_le_bytes(object::elf::ELFMAG))
-    };
     let pages_below = (0..=address / PAGE)
         .rev()
         .map(|page| page * PAGE)
         .take_while(|&page| sys::is_readable(page));
-    Some(bias).filter(has_magic).or_else(|| pages_below.take(1 << 16).find(has_magic))
+    [bias].into_iter().chain(pages_below.take(1 << 16)).find(|&page| has_magic(page))
+}
+
+fn has_magic(page: u64) -> bool {
+    Memory::default().read(page).is_ok_and(|word| word as u32 == u32::from_le_bytes(ELFMAG))
 }
 
 /// Whether the library was loaded with the program, and so cannot be unloaded. `dlopen` appends

@@ -36,7 +36,22 @@ impl Window {
         self.holds(address).then(|| unsafe { machine::load(address) })
     }
 
-    #[inline]
+    /// The word that ends `depth` bytes under the window's end.
+    #[inline(always)]
+    pub fn read_under_end(self, depth: u64) -> Option<u64> {
+        // SAFETY: That is one of the `reach` addresses that the window's maker vouched for.
+        (depth < self.reach)
+            .then(|| unsafe { machine::load_indexed(self.start + self.reach, !depth) })
+    }
+
+    /// The part from `address` on, if that is under 2 GiB.
+    #[inline(always)]
+    pub fn starting_at(self, address: u64) -> Option<Self> {
+        let reach = (self.start + self.reach).wrapping_sub(address);
+        (self.holds(address) && reach < (1 << 31) - 7).then_some(Self { start: address, reach })
+    }
+
+    #[inline(always)]
     pub fn end(self) -> u64 {
         self.start + self.reach + 7
     }
@@ -62,6 +77,11 @@ impl Memory {
             .read(address)
             .or_else(|| self.read_elsewhere(address))
             .ok_or(Error::UnreadableMemory(address))
+    }
+
+    #[inline(always)]
+    pub fn at_hand(&self) -> Window {
+        self.latest.get()
     }
 
     #[cold]
@@ -94,16 +114,6 @@ impl Memory {
             Window::new(if grows_latest { latest.start } else { first }..last + PAGE)
         });
         Some(())
-    }
-
-    /// Whether `address` is already known to be readable.
-    pub fn holds(&self, address: u64) -> bool {
-        self.latest.get().holds(address) || self.previous.get().holds(address)
-    }
-
-    /// Spares the probes for a window that is likely to be read next.
-    pub fn expect(&self, window: Window) {
-        self.previous.set(window);
     }
 
     /// Copies the C string at `address` into `buffer`, as far as it fits, and returns its length.

@@ -8,9 +8,11 @@ pub(crate) mod generated;
 mod image;
 mod loader;
 mod memory;
+mod memos;
 mod modules;
 pub(crate) mod names;
 mod program;
+pub(crate) mod rules;
 mod shelf;
 mod stack;
 mod sys;
@@ -18,37 +20,112 @@ mod tables;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use memory::{Memory, Window};
+use memory::Memory;
+pub(crate) use memory::Window;
+use modules::Loaded;
 use object::{LittleEndian, elf};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use sys::auxiliary_value;
 
 use super::{AddressSpace, Tenure};
-use crate::arch::machine;
+use crate::arch::{Native, machine};
 use crate::cache::{Alias, Aliases, RuleCache};
 use crate::cfi::Table;
 use crate::error::Error;
+use crate::pc::Pc;
 use crate::registers::Register;
 
-static RULES: RuleCache = RuleCache::new();
 pub(crate) static ALIASES: Aliases = Aliases::new();
 
 /// The address space of the calling process, as one walk sees it. Signal-safe.
 #[derive(Clone)]
 pub struct ThisProcess {
     memory: Memory,
+    cache: Cell<Option<&'static RuleCache>>,
+    /// The stack that outlives the walk, once the walk has been on it.
+    own_stack: Cell<Window>,
     /// The unloadable code that this walk has met last, and found to be what the cache takes it for.
     checked: [Cell<Alias>; 4],
+    /// How much unloadable code it has met. Code without an alias counts as more than `checked` holds.
+    transient_count: Cell<usize>,
+    /// The executable segment that it has looked up last, and its file.
+    latest_code: Cell<Option<(Window, Loaded)>>,
     /// `memory` relies on the stack of the thread that made it.
     stays_on_thread: PhantomData<*const ()>,
 }
 
 impl ThisProcess {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_stack_at(sp: u64) -> Self {
-        let memory = Memory::starting_with(stack::around(sp).unwrap_or_default());
-        Self { memory, checked: Default::default(), stays_on_thread: PhantomData }
+        let stack = stack::around(sp).unwrap_or_default();
+        Self {
+            memory: Memory::starting_with(stack),
+            cache: Cell::new(rules::cache()),
+            own_stack: Cell::new(stack),
+            checked: Default::default(),
+            transient_count: Cell::new(0),
+            latest_code: Cell::new(None),
+            stays_on_thread: PhantomData,
+        }
+    }
+
+    /// The memo for the stack that holds `sp`, and that stack from `sp` up. A fiber's has none.
+    #[inline(always)]
+    pub(crate) fn borrow_memo(&self, sp: u64) -> Option<(memos::Loan, Window)> {
+        // Until the cache opens, nobody asks which code can be unloaded.
+        self.cache.get()?;
+        if !self.own_stack.get().holds(sp) {
+            self.own_stack.set(stack::around(sp)?);
+        }
+        let stack = self.own_stack.get().starting_at(sp)?;
+        Some((memos::borrow(stack.end())?, stack))
+    }
+
+    /// Starts loading the cache's entry for each word, some way above `sp`, that is where a return
+    /// address could be. Most are not one, which does no harm.
+    #[inline(always)]
+    pub(crate) fn prefetch_rules_above(&self, sp: u64) {
+        /// A step's worth of stack, two or three steps ahead. Frames are aligned to 16 bytes, and
+        /// return addresses lie in their upper halves.
+        const SPAN: Range<u64> = 296..456;
+        let (Some(cache), window) = (self.cache.get(), self.memory.at_hand()) else { return };
+        if window.holds(sp) && window.holds(sp + SPAN.end) {
+            for offset in SPAN.step_by(16) {
+                // SAFETY: The word lies between two of the window's.
+                let word = unsafe { machine::load(sp + offset) };
+                machine::prefetch(cache.home_of::<Native>(Pc::after_call(word)));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_met_only_permanent_code(&self) -> bool {
+        self.transient_count.get() == 0
+    }
+
+    /// The aliases of all the unloadable code that this walk has met, if it still has them.
+    pub(crate) fn all_checked_aliases(&self) -> Option<impl Iterator<Item = Alias>> {
+        Some(self.checked.get(..self.transient_count.get())?.iter().map(Cell::get))
+    }
+
+    /// The file with code at `address`.
+    #[inline(never)]
+    fn locate_code(&self, address: u64) -> Option<Loaded> {
+        match self.latest_code.get() {
+            Some((code, loaded)) if code.holds(address) => Some(loaded),
+            _ => {
+                let loaded = modules::locate(address)?;
+                let segment = loaded.image.segment_at(address, elf::PF_X)?;
+                if segment.p_flags.get(LittleEndian).contains(elf::PF_R) {
+                    // SAFETY: The segment is readable, and its file stays loaded during the walk.
+                    let code = unsafe { Window::new(loaded.image.range_of(segment)) };
+                    self.latest_code.set(Some((code, loaded)));
+                }
+                Some(loaded)
+            }
+        }
     }
 }
 
@@ -64,13 +141,21 @@ impl AddressSpace for ThisProcess {
         self.memory.read(address)
     }
 
+    #[inline(always)]
+    fn read_at_hand(&self, address: u64) -> Option<u64> {
+        self.memory.at_hand().read(address)
+    }
+
     #[inline]
     fn with_table<T>(
         &self,
         address: u64,
         use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        match modules::locate_code(address) {
+        if self.cache.get().is_none() {
+            self.cache.set(rules::count_table_read());
+        }
+        match self.locate_code(address) {
             Some(loaded) => tables::with_table(&loaded, address, use_table),
             None => generated::with(address, |code| {
                 use_table(&code.ok_or(Error::NoUnwindInfo(address))?.table())
@@ -80,28 +165,23 @@ impl AddressSpace for ThisProcess {
 
     #[inline(never)]
     fn read_code(&self, address: u64) -> Result<u64, Error> {
-        if !self.memory.holds(address)
-            && let Some(loaded) = modules::locate_code(address)
-            && let Some(segment) = loaded.image.segment_at(address, elf::PF_R)
-        {
-            // SAFETY: The segment is readable, and its file stays loaded during the walk.
-            self.memory.expect(unsafe { Window::new(loaded.image.range_of(segment)) });
-        }
-        self.memory.read(address)
+        self.locate_code(address);
+        let in_file = self.latest_code.get().and_then(|(code, _)| code.read(address));
+        in_file.map_or_else(|| self.memory.read(address), Ok)
     }
 
     #[inline(never)]
     fn is_entry_point(&self, address: u64) -> bool {
         /// Start-up code is a few instructions that end in a call.
         const REACH: u64 = 64;
-        let entry = |loaded: modules::Loaded| {
+        let entry = |loaded: Loaded| {
             Some(loaded.image.bias.wrapping_add(loaded.image.header()?.e_entry.get(LittleEndian)))
         };
-        let starts_process = |loaded: &modules::Loaded| {
+        let starts_process = |loaded: &Loaded| {
             loaded.link_map == 0
                 || loaded.image.header_address() == Some(sys::auxiliary_value(libc::AT_BASE))
         };
-        modules::locate_code(address)
+        self.locate_code(address)
             .filter(starts_process)
             .and_then(entry)
             .is_some_and(|entry| address.wrapping_sub(entry) < REACH)
@@ -109,25 +189,34 @@ impl AddressSpace for ThisProcess {
 
     #[inline(always)]
     fn rule_cache(&self) -> Option<&RuleCache> {
-        Some(&RULES)
+        self.cache.get()
     }
 
     #[inline(never)]
     fn tenure(&self, address: u64) -> Tenure {
-        let tenure = match modules::locate_code(address) {
+        if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
+            return Tenure::Transient(alias);
+        }
+        let tenure = match self.locate_code(address) {
             Some(loaded) => loaded.tenure,
             None => generated::with(address, |code| code?.alias)
                 .map_or(Tenure::Unknown, Tenure::Transient),
         };
-        if let Tenure::Transient(alias) = tenure {
-            self.checked.iter().fold(alias, |newer, place| place.replace(newer));
-        }
+        let count = self.transient_count.get();
+        self.transient_count.set(match tenure {
+            Tenure::Permanent => count,
+            Tenure::Transient(alias) => {
+                self.checked[count % self.checked.len()].set(alias);
+                count + 1
+            }
+            Tenure::Unknown => count + self.checked.len() + 1,
+        });
         tenure
     }
 
-    #[inline]
-    fn checked_alias(&self, address: u64) -> Option<Alias> {
-        self.checked.iter().map(Cell::get).find(|alias| alias.covers(address))
+    #[inline(always)]
+    fn checked_aliases(&self) -> impl Iterator<Item = Alias> {
+        self.checked.iter().map(Cell::get)
     }
 
     #[inline(always)]

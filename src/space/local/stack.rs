@@ -81,25 +81,39 @@ fn thread_stack(address: u64) -> Option<Window> {
     if !(block.start..descriptor).contains(&address) {
         return None;
     }
-    let top = descriptor.next_multiple_of(PAGE);
-    let entries = &DEPTHS[bucket(descriptor, DEPTHS.len())];
+    let (top, entries) =
+        (descriptor.next_multiple_of(PAGE), &DEPTHS[bucket(descriptor, DEPTHS.len())]);
     let pages = entries
         .iter()
         .map(|entry| entry.load(Relaxed) ^ identity)
         .find(|&pages| pages <= DEPTH_MASK);
-    let mut bottom = top - pages.unwrap_or(0) * PAGE;
-    if address < bottom {
-        bottom = lowest_readable(bottom, address.max(top.saturating_sub(DEPTH_MASK * PAGE)));
-        if pages.is_none() {
-            entries[1].store(entries[0].load(Relaxed), Relaxed);
-        }
-        let own = entries.iter().find(|entry| entry.load(Relaxed) ^ identity <= DEPTH_MASK);
-        own.unwrap_or(&entries[0]).store(identity | ((top - bottom) / PAGE), Relaxed);
-    }
+    let bottom = match top - pages.unwrap_or(0) * PAGE {
+        known if known <= address => known,
+        known => probe_thread_stack(entries, identity, known..top, address),
+    };
     // SAFETY: These pages were probed, and are part of the stack of the calling thread, which a
     // window cannot leave or outlive.
     Some(unsafe { Window::new(bottom.max(block.start)..descriptor) })
         .filter(|window| window.holds(address))
+}
+
+/// Probes from the `known` part down to `address`, and notes and returns how far it got.
+#[cold]
+#[inline(never)]
+fn probe_thread_stack(
+    entries: &[AtomicU64; 2],
+    identity: u64,
+    known: Range<u64>,
+    address: u64,
+) -> u64 {
+    let bottom =
+        lowest_readable(known.start, address.max(known.end.saturating_sub(DEPTH_MASK * PAGE)));
+    let own = entries.iter().find(|entry| entry.load(Relaxed) ^ identity <= DEPTH_MASK);
+    if own.is_none() {
+        entries[1].store(entries[0].load(Relaxed), Relaxed);
+    }
+    own.unwrap_or(&entries[0]).store(identity | ((known.end - bottom) / PAGE), Relaxed);
+    bottom
 }
 
 /// The block described at this offset in the descriptor, if it is believable, and its hash.
@@ -119,11 +133,15 @@ fn block_at(descriptor: u64, offset: u64) -> Option<(Range<u64>, u64)> {
     let is_believable = start >= PAGE
         && start < descriptor.saturating_sub(PAGE)
         && end.wrapping_sub(descriptor) < ABOVE_DESCRIPTOR;
-    let mix =
-        |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    is_believable.then(|| {
-        (start..end, [descriptor, start, size, guard].into_iter().fold(0, mix) & !DEPTH_MASK)
-    })
+    // Each word has its own odd multiplier, so that the products are made side by side.
+    let products = [
+        descriptor.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+        start.wrapping_mul(0xc2b2_ae3d_27d4_eb4f),
+        size.wrapping_mul(0x1656_67b1_9e37_79f9),
+        guard.wrapping_mul(0xd6e8_feb8_6659_fd93),
+    ];
+    is_believable
+        .then(|| (start..end, products.into_iter().fold(0, u64::wrapping_add) & !DEPTH_MASK))
 }
 
 #[cold]

@@ -1,0 +1,112 @@
+//! Code that a JIT registers and withdraws.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gimli::constants::*;
+use support::chain::{self, Function, Link, Tables};
+use support::eh_frame::{self, RA};
+use support::fixture::Mapping;
+use support::{process, walk};
+use unwind_cursor::__internals::generated_code_depth;
+use unwind_cursor::jit::{GeneratedCode, RegisterError, Registration};
+use unwind_cursor::{Error, UnwindCursor, getcontext, proc_name};
+
+/// Writes a link without a frame pointer, whose frame has `size` bytes, and registers it.
+fn generate(memory: &Mapping, size: u8, name: &str) -> (Link, Registration) {
+    let (code, slot) = if cfg!(target_arch = "x86_64") {
+        // sub rsp, N; call [rdi]; add rsp, N; ret
+        (vec![0x48, 0x83, 0xec, size - 8, 0xff, 0x17, 0x48, 0x83, 0xc4, size - 8, 0xc3], 1)
+    } else {
+        // str x30, [sp, -N]!; ldr x1, [x0]; blr x1; ldr x30, [sp], N; ret
+        let (down, up) = ((512 - u32::from(size)) << 12, u32::from(size) << 12);
+        let words = [0xf800_0ffe | down, 0xf940_0001, 0xd63f_0020, 0xf840_07fe | up, 0xd65f_03c0];
+        (words.into_iter().flat_map(u32::to_le_bytes).collect(), size / 8)
+    };
+    memory.protect(libc::PROT_READ | libc::PROT_WRITE);
+    memory.write(memory.start, &code);
+    memory.protect(libc::PROT_READ | libc::PROT_EXEC);
+
+    let (range, sp) = (memory.start..memory.start + 32, unwind_cursor::native::SP.dwarf_number());
+    let cfi = [DW_CFA_def_cfa.0, sp as u8, size, DW_CFA_offset_extended.0, RA, slot];
+    let section = eh_frame::section("z", range.clone(), &cfi);
+    let registration =
+        GeneratedCode::new(range.clone()).eh_frame(&section).name(range, name).register();
+    // SAFETY: The code has a link's signature.
+    let function = unsafe { std::mem::transmute::<u64, Function>(memory.start) };
+    (Link { function, is_one_frame: true }, registration.unwrap())
+}
+
+fn check_link(link: Link, name: &str) {
+    chain::run(&[link, link], |shadow| {
+        chain::check(&getcontext(), shadow, Tables::Present);
+        walk::step_to(&mut UnwindCursor::new(&getcontext()), name);
+    });
+}
+
+#[test]
+fn other_code_at_the_same_address_gets_its_own_rules_and_name() {
+    let memory = Mapping::new(4096);
+    for (size, name) in [(32, "first"), (96, "second"), (48, "third")] {
+        let (link, registration) = generate(&memory, size, name);
+        check_link(link, name);
+        drop(registration);
+        assert_eq!(proc_name(memory.start, &mut []), Err(Error::NoName(memory.start)));
+    }
+}
+
+#[test]
+fn code_comes_and_goes_while_other_threads_walk() {
+    let is_over = AtomicBool::new(false);
+    let churn = |rounds: &mut dyn Iterator<Item = usize>| {
+        let memory = Mapping::new(4096);
+        for round in rounds {
+            let name = format!("generation {round}");
+            let (link, _registration) = generate(&memory, 16 + 16 * (round % 6) as u8, &name);
+            check_link(link, &name);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| churn(&mut (0..).take_while(|_| !is_over.load(Relaxed))));
+        }
+        let last = scope.spawn(|| churn(&mut (0..process::scaled(4000)))).join();
+        is_over.store(true, Relaxed);
+        last.unwrap();
+    });
+}
+
+#[test]
+fn look_up_stays_logarithmic_among_100_000_ranges() {
+    let count = if cfg!(debug_assertions) { 10_000 } else { 100_000 };
+    let memory = Mapping::new(count * 16);
+    let starts = || (memory.start..memory.end).step_by(16);
+    let register = |start: u64| {
+        GeneratedCode::new(start..start + 12)
+            .name(start..start + 12, format!("{start:x}"))
+            .register()
+    };
+    let mut registrations: Vec<_> = starts().map(|start| register(start).unwrap()).collect();
+    assert!(generated_code_depth() <= 4 * count.ilog2() as usize);
+
+    let mut is_kept = [true, false].into_iter().cycle();
+    registrations.retain(|_| is_kept.next().unwrap());
+    for (index, start) in starts().enumerate() {
+        let name_at =
+            |address: u64| proc_name(address, &mut [0; 16]).ok().map(|name| name.to_string());
+        assert_eq!(name_at(start + 11), (index % 2 == 0).then(|| format!("{start:x}")));
+        assert_eq!(name_at(start + 12), None);
+    }
+}
+
+#[test]
+fn bad_descriptions_are_refused_by_their_cause() {
+    let memory = Mapping::new(4096);
+    let at = |start: u64, end: u64| memory.start + start..memory.start + end;
+    let refusal = |code: GeneratedCode| code.register().unwrap_err();
+    let _first = GeneratedCode::new(at(64, 128)).register().unwrap();
+    assert_eq!(refusal(GeneratedCode::new(at(8, 8))), RegisterError::BadRange);
+    assert_eq!(refusal(GeneratedCode::new(at(0, 65))), RegisterError::Overlap(at(64, 128)));
+    assert_eq!(refusal(GeneratedCode::new(at(0, 64)).eh_frame(&[1, 2, 3])), RegisterError::NoFde);
+    let overlapping = GeneratedCode::new(at(0, 64)).name(at(0, 9), "a").name(at(8, 16), "b");
+    assert_eq!(refusal(overlapping), RegisterError::MisplacedName("b".into()));
+}
