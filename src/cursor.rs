@@ -11,7 +11,7 @@ use crate::frame::{FoundBy, Frames};
 use crate::registers::{Location, Register};
 use crate::space::{AddressSpace, ThisProcess};
 use crate::state::State;
-use crate::step::{Progress, guess, packed, row, signal};
+use crate::step::{guess, packed, row, signal};
 
 /// A position on a stack: one frame, with its registers.
 ///
@@ -31,12 +31,39 @@ use crate::step::{Progress, guess, packed, row, signal};
 pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
     pub(crate) space: S,
     pub(crate) frame: State<A>,
-    progress: Progress,
+}
+
+/// Moves `frame` to its caller. Nearly always, the rule is in the cache and says all.
+#[inline(always)]
+pub(crate) fn step<A: Arch>(
+    frame: &mut State<A>,
+    space: &impl AddressSpace,
+) -> Result<bool, Error> {
+    match packed::step_at_hand(frame, space) {
+        Some(()) => Ok(true),
+        None => step_by_rule(frame, space),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn step_by_rule<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<bool, Error> {
+    let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
+        Rule::OUTERMOST => return Ok(false),
+        Rule::SIGNAL_RETURN => signal::step(frame, space),
+        Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().instruction())),
+        rule => match packed::step(frame, rule, space) {
+            Some(()) => Ok(()),
+            None => row::step(frame, space),
+        },
+    };
+    outcome.or_else(|cause| guess::step(frame, space, cause)).map(|()| true)
 }
 
 impl UnwindCursor {
     /// A cursor at the frame that `context` describes, in this process.
-    #[inline]
+    // Inlined, it would leave its temporaries in the caller's frame for the whole walk.
+    #[inline(never)]
     #[must_use]
     pub fn new(context: &Context) -> Self {
         Self::in_space(ThisProcess::for_stack_at(context.sp()), context)
@@ -46,7 +73,7 @@ impl UnwindCursor {
 impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
     #[inline]
     pub(crate) fn in_space(space: S, context: &Context<A>) -> Self {
-        Self { space, frame: State::new(context), progress: Progress::default() }
+        Self { space, frame: State::new(context) }
     }
 
     /// Moves to the caller. `Ok(false)` means that this frame is truly the outermost.
@@ -54,39 +81,7 @@ impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
     /// The cursor moves only on `Ok(true)`.
     #[inline(always)]
     pub fn step(&mut self) -> Result<bool, Error> {
-        match packed::step_at_hand(&mut self.frame, &self.space) {
-            Some(()) => Ok(true),
-            None => self.step_by_rule(),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn step_by_rule(&mut self) -> Result<bool, Error> {
-        match self.rule() {
-            Rule::OUTERMOST => Ok(false),
-            rule if packed::step(&mut self.frame, rule, &self.space).is_some() => Ok(true),
-            rule => self.step_unusual(rule),
-        }
-    }
-
-    #[inline(never)]
-    fn step_unusual(&mut self, rule: Rule) -> Result<bool, Error> {
-        let (frame, space) = (&self.frame, &self.space);
-        let mut caller = frame.clone();
-        let found = match rule {
-            Rule::SIGNAL_RETURN => signal::step(frame, space, &mut caller),
-            Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().instruction())),
-            _ if packed::step_from_leaf(frame, rule, space, &mut caller).is_some() => Ok(()),
-            _ => row::step(frame, space, &mut caller),
-        };
-        if let Err(cause) = found {
-            caller.clone_from(frame);
-            guess::step(frame, space, &mut caller, cause)?;
-        }
-        self.progress.check(frame, &caller)?;
-        self.frame = caller;
-        Ok(true)
+        step(&mut self.frame, &self.space)
     }
 
     #[inline(always)]

@@ -103,6 +103,7 @@ impl RegisterMask {
     pub(crate) const NONE: Self = Self(0);
     pub(crate) const ALL: Self = Self(u64::MAX);
 
+    #[inline(always)]
     pub(crate) const fn of(mut registers: &[Register]) -> Self {
         let mut mask = Self::NONE;
         while let [first, rest @ ..] = registers {
@@ -125,6 +126,17 @@ impl RegisterMask {
         Self(self.0 & !(1 << register.index))
     }
 
+    #[inline(always)]
+    pub(crate) const fn or(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn with_if(self, register: Register, is_member: bool) -> Self {
+        Self(self.0 | (is_member as u64) << register.index)
+    }
+
+    #[inline(always)]
     pub(crate) const fn among(self, others: Self) -> Self {
         Self(self.0 & others.0)
     }

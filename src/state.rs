@@ -7,19 +7,22 @@ use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::registers::{Location, Register, RegisterMask};
 use crate::space::AddressSpace;
+use crate::step::Progress;
 
 /// One frame of a walk.
 ///
 /// A saved register is not loaded until it is asked for: a step only notes its slot. The
 /// instruction and stack pointers, which every step needs, are always loaded.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(crate) struct State<A: Arch> {
-    /// The address at which each register is saved, or zero if it is not.
-    slots: A::PerRegister<u64>,
-    /// The value of each register that is `known` and has no slot.
-    values: A::PerRegister<u64>,
+    /// For each register, its slot if it is `saved`, and else its value if it is `known`.
+    words: A::PerRegister<u64>,
+    saved: RegisterMask,
     known: RegisterMask,
-    /// For each such register, the register of the context that still holds it.
+    /// Where the two were loaded from, or zero.
+    ip_slot: u64,
+    sp_slot: u64,
+    /// For each register that is not saved, the register of the context that still holds it.
     origins: A::PerRegister<Origin>,
     /// The registers that mean something in this frame. A call ends the life of most, but their
     /// values stay, because hand-written code may know that its callee spares one and say so in CFI.
@@ -30,6 +33,7 @@ pub(crate) struct State<A: Arch> {
     pub is_guessed: bool,
     /// The `ucontext_t` of the last signal frame that lies before this frame, or zero.
     pub ucontext: u64,
+    pub progress: Progress,
 }
 
 /// One more than the index of a register, or one of these. A byte, and zero at first, so that a new
@@ -42,64 +46,76 @@ impl Origin {
     const COMPUTED: Self = Self(u8::MAX);
 }
 
+/// A frame's instruction and stack pointers, as a step has found them.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub ip: u64,
+    /// Where it was saved, or zero.
+    pub ip_slot: u64,
+    pub sp: u64,
+}
+
 impl<A: Arch> State<A> {
-    #[inline]
+    #[inline(always)]
     pub fn new(context: &Context<A>) -> Self {
-        let is_exact = context.pc().is_exact;
         Self {
-            slots: A::per_register(0),
-            values: context.values,
+            words: context.values,
+            saved: RegisterMask::NONE,
             known: context.known,
+            ip_slot: 0,
+            sp_slot: 0,
             origins: A::per_register(Origin::ITSELF),
             live: RegisterMask::ALL,
             found_by: FoundBy::Context,
-            is_exact,
+            is_exact: context.pc().is_exact,
             is_guessed: false,
             ucontext: context.ucontext,
+            progress: Progress::default(),
         }
     }
 
     #[inline(always)]
     pub fn pc(&self) -> Pc {
-        Pc { address: self.values[A::IP.index()], is_exact: self.is_exact }
+        Pc { address: self.words[A::IP.index()], is_exact: self.is_exact }
     }
 
     /// The stack pointer, or a lower bound for it if it is not `live`.
     #[inline(always)]
     pub fn sp(&self) -> u64 {
-        self.values[A::SP.index()]
+        self.words[A::SP.index()]
     }
 
     #[inline(always)]
     pub fn slot(&self, register: Register) -> Option<u64> {
-        Some(self.slots[register.index()]).filter(|&slot| slot != 0)
+        match register {
+            _ if register == A::IP => Some(self.ip_slot).filter(|&slot| slot != 0),
+            _ if register == A::SP => Some(self.sp_slot).filter(|&slot| slot != 0),
+            _ => self.saved.contains(register).then(|| self.words[register.index()]),
+        }
     }
 
     /// A register's value as CFI may use it, live or not.
     #[inline(always)]
     pub fn value(&self, register: Register, space: &impl AddressSpace) -> Result<u64, Error> {
-        let unknown = Error::UnknownRegister(register);
-        if register == A::IP || register == A::SP {
-            let is_live = self.live.contains(register);
-            return if is_live { Ok(self.values[register.index()]) } else { Err(unknown) };
-        }
-        match self.slot(register) {
-            Some(slot) => space.read(slot),
-            None if self.known.contains(register) => Ok(self.values[register.index()]),
-            None => space.thread_register(register).ok_or(unknown),
+        let (word, unknown) = (self.words[register.index()], Error::UnknownRegister(register));
+        match register {
+            _ if register == A::IP || register == A::SP => {
+                self.live.contains(register).then_some(word).ok_or(unknown)
+            }
+            _ if self.saved.contains(register) => space.read(word),
+            _ if self.known.contains(register) => Ok(word),
+            _ => space.thread_register(register).ok_or(unknown),
         }
     }
 
-    /// Like [`Self::value`] for a preserved register, but with the caller's way to `read`.
+    /// Like [`Self::value`] for the frame pointer, but with the caller's way to `read`.
     #[inline(always)]
-    pub fn saved_value(
-        &self,
-        register: Register,
-        read: impl Fn(u64) -> Option<u64>,
-    ) -> Option<u64> {
-        match self.slot(register) {
-            Some(slot) => read(slot),
-            None => self.known.contains(register).then(|| self.values[register.index()]),
+    pub fn fp(&self, read: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let word = self.words[A::FP.index()];
+        if self.saved.contains(A::FP) {
+            read(word)
+        } else {
+            self.known.contains(A::FP).then_some(word)
         }
     }
 
@@ -143,21 +159,50 @@ impl<A: Arch> State<A> {
         })
     }
 
-    /// Moves to a caller, whose instruction pointer was saved at `ip_slot`, or not at all if zero.
+    /// Moves to a caller, which is in a call.
     #[inline(always)]
-    pub fn return_to(&mut self, ip: u64, ip_slot: u64, sp: u64, found_by: FoundBy) {
-        self.values[A::IP.index()] = ip;
-        self.slots[A::IP.index()] = ip_slot;
-        self.values[A::SP.index()] = sp;
+    pub fn return_to(&mut self, caller: Caller, found_by: FoundBy) {
+        (self.words[A::IP.index()], self.words[A::SP.index()]) = (caller.ip, caller.sp);
+        self.ip_slot = caller.ip_slot;
         self.live = A::PRESERVED;
-        self.found_by = found_by;
-        self.is_exact = false;
+        (self.found_by, self.is_exact) = (found_by, false);
+    }
+
+    /// Like [`Self::return_to`], for a caller whose address was in the register `link`.
+    pub fn return_by_link(&mut self, link: Register, caller: Caller, found_by: FoundBy) {
+        self.origins[A::IP.index()] = self.origin_of_copy(link);
+        self.return_to(caller, found_by);
+    }
+
+    /// Moves to a frame that was interrupted, and whose registers are in `slots`, or not if zero.
+    #[inline(always)]
+    pub fn return_from_signal(
+        &mut self,
+        interrupted: Caller,
+        slots: &A::PerRegister<u64>,
+        ucontext: u64,
+    ) {
+        let has_slot = |register: &&Register| slots[register.index()] != 0;
+        self.saved = A::REGISTERS
+            .iter()
+            .filter(has_slot)
+            .fold(RegisterMask::NONE, |all, &one| all.with(one));
+        (self.words, self.known) = (*slots, RegisterMask::of(&[A::IP, A::SP]));
+        self.return_to(interrupted, FoundBy::SignalFrame);
+        (self.sp_slot, self.live) = (slots[A::SP.index()], RegisterMask::ALL);
+        (self.is_exact, self.ucontext) = (true, ucontext);
     }
 
     /// Notes where the frame with this `cfa` has saved a preserved register, if it has.
     #[inline(always)]
     pub fn note_save(&mut self, register: Register, cfa: u64, save: Save) {
-        self.slots[register.index()] = save.slot_or(cfa, self.slots[register.index()]);
+        self.words[register.index()] = save.slot_or(cfa, self.words[register.index()]);
+    }
+
+    /// Completes [`Self::note_save`] for all the registers that were saved.
+    #[inline(always)]
+    pub fn mark_saved(&mut self, registers: RegisterMask) {
+        self.saved = self.saved.or(registers);
     }
 
     /// Notes that a register is saved at `slot`.
@@ -169,22 +214,27 @@ impl<A: Arch> State<A> {
     ) -> Result<(), Error> {
         if register == A::IP {
             self.set_value(register, space.read(slot)? & space.address_mask());
+            self.ip_slot = slot;
         } else if register == A::SP {
             self.set_value(register, space.read(slot)?);
+            self.sp_slot = slot;
         } else {
-            self.known = self.known.without(register);
-            self.live = self.live.with(register);
+            self.words[register.index()] = slot;
+            (self.saved, self.live) = (self.saved.with(register), self.live.with(register));
         }
-        self.slots[register.index()] = slot;
         Ok(())
     }
 
     pub fn set_value(&mut self, register: Register, value: u64) {
-        self.slots[register.index()] = 0;
-        self.values[register.index()] = value;
+        if register == A::IP {
+            self.ip_slot = 0;
+        } else if register == A::SP {
+            self.sp_slot = 0;
+        }
+        self.words[register.index()] = value;
         self.origins[register.index()] = Origin::COMPUTED;
-        self.known = self.known.with(register);
-        self.live = self.live.with(register);
+        self.saved = self.saved.without(register);
+        (self.known, self.live) = (self.known.with(register), self.live.with(register));
     }
 
     /// Gives `register` what `source` is in the frame `callee`, and its location too.
@@ -201,25 +251,27 @@ impl<A: Arch> State<A> {
         }
         let mask = if register == A::IP { space.address_mask() } else { u64::MAX };
         self.set_value(register, callee.value(source, space)? & mask);
-        self.origins[register.index()] = match callee.origins[source.index()] {
-            _ if is_always_loaded => Origin::COMPUTED,
-            Origin::ITSELF => Origin(source.index() as u8 + 1),
-            origin => origin,
-        };
+        if !is_always_loaded {
+            self.origins[register.index()] = callee.origin_of_copy(source);
+        }
         Ok(())
     }
 
-    pub fn forget(&mut self, register: Register) {
-        self.slots[register.index()] = 0;
-        self.known = self.known.without(register);
+    fn origin_of_copy(&self, source: Register) -> Origin {
+        match self.origins[source.index()] {
+            Origin::ITSELF => Origin(source.index() as u8 + 1),
+            origin => origin,
+        }
     }
 
-    /// Forgets every register that a step could carry over, but `kept`.
-    pub fn forget_all_but(&mut self, kept: Register) {
-        for &register in A::REGISTERS {
-            if register != kept && register != A::IP && register != A::SP {
-                self.forget(register);
-            }
-        }
+    pub fn forget(&mut self, register: Register) {
+        (self.saved, self.known) = (self.saved.without(register), self.known.without(register));
+    }
+
+    /// Forgets every register that a step could carry over, but the frame pointer.
+    #[inline]
+    pub fn forget_all_but_fp(&mut self) {
+        let kept = RegisterMask::of(&[A::IP, A::SP, A::FP]);
+        (self.saved, self.known) = (self.saved.among(kept), self.known.among(kept));
     }
 }

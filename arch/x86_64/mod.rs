@@ -68,6 +68,7 @@ impl Arch for X86_64 {
         rule::saves(link, save);
     }
 
+    #[inline]
     fn ucontext_slots(ucontext: u64, _: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64> {
         signal::slots(ucontext)
     }

@@ -8,6 +8,7 @@ const GREGS_ORDER: [Register; ALL.len()] =
 
 pub(super) const FAULT_ADDRESS: u64 = GREGS + 22 * 8;
 
+#[inline]
 pub(super) fn slots(ucontext: u64) -> [u64; ALL.len()] {
     let mut slots = [0; ALL.len()];
     for (position, register) in (0..).zip(GREGS_ORDER) {

@@ -96,12 +96,25 @@ fn names() -> String {
     )
 }
 
+/// The scheduler may take longer than a measurement to part two threads. Children inherit this.
+fn keep_to_processor(number: usize) {
+    // SAFETY: Zeros are an empty set, and the call only reads it.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(number, &mut set);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0, "two processors");
+    }
+}
+
 fn two_threads() -> String {
     let walks_per_second = |threads: u64, shape: Shape| {
         let (start, limit) = (Instant::now(), Limit::Time(Duration::from_millis(100)));
-        let walk = move |seed: u64| Stacks::plain(64, shape).walk(walkers::TRACE, 0, limit, seed);
+        let walk = move |number: u64| {
+            keep_to_processor(number as usize);
+            Stacks::plain(64, shape).walk(walkers::TRACE, 0, limit, 0)
+        };
         let threads: Vec<_> =
-            (0..threads).map(|seed| std::thread::spawn(move || walk(seed))).collect();
+            (0..threads).map(|number| std::thread::spawn(move || walk(number))).collect();
         let walks: usize =
             threads.into_iter().map(|thread| thread.join().expect("it ends").walks).sum();
         walks as f64 / start.elapsed().as_secs_f64()

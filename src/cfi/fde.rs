@@ -46,7 +46,7 @@ pub(super) fn next_entry<'a>(frames: &mut Bytes<'a>) -> Option<Bytes<'a>> {
 }
 
 impl<'a> Cie<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(frames: Bytes<'a>, address: u64) -> Option<Self> {
         let mut entry = next_entry(&mut frames.starting_at(address)?)?;
         let (id, version) = (u32::from_le_bytes(entry.array()?), entry.byte()?);
@@ -94,7 +94,7 @@ impl<'a> Cie<'a> {
 
 impl<'a> Fde<'a> {
     /// Parses an entry of `frames`. `None` if it is damaged, or a CIE.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(frames: Bytes<'a>, mut entry: Bytes<'a>) -> Option<Self> {
         let here = entry.address();
         let back_to_cie = Some(u32::from_le_bytes(entry.array()?)).filter(|&back| back != 0)?;

@@ -6,10 +6,13 @@ use gimli::{DwCfa, Pointer};
 use super::fde::{Cie, Fde};
 use super::{Bytes, CfaRule, RegisterRule, Row, Span};
 use crate::arch::Arch;
-use crate::registers::Register;
+use crate::registers::{Register, RegisterMask};
 
 /// Compilers remember one state at a time. Each level can cost a pass over the instructions.
 const MAX_REMEMBERED: u32 = 16;
+
+/// Room for a rule for every register. Each `DW_CFA_restore` can cost a pass over them.
+const MAX_INITIAL_BYTES: usize = 1024;
 
 /// From aarch64's PAuth_LR extension. gimli has no name for it.
 const DW_CFA_AARCH64_NEGATE_RA_STATE_WITH_PC: DwCfa = DwCfa(0x2c);
@@ -37,13 +40,12 @@ pub(super) fn run<A: Arch>(
     target: u64,
     row: &mut Row<A>,
 ) -> Option<()> {
-    let cie = &fde.cie;
+    let cie = Some(&fde.cie).filter(|cie| cie.instructions.data().len() <= MAX_INITIAL_BYTES)?;
     row.return_address = A::from_dwarf(cie.return_address)?;
     (row.is_signal_frame, row.start) = (cie.is_signal_frame, fde.range().start);
     let mut program = Program { cie, section, target, location: fde.range().start, cfa_offset: 0 };
     program.run(cie.instructions, row, None)?;
-    let initial = row.clone();
-    program.run(fde.instructions, row, Some(&initial))
+    program.run(fde.instructions, row, Some(row.described))
 }
 
 struct Program<'a> {
@@ -56,11 +58,12 @@ struct Program<'a> {
 }
 
 impl Program<'_> {
+    /// `in_cie` has the registers that the CIE describes, unless `code` is the CIE's own.
     fn run<A: Arch>(
         &mut self,
         mut code: Bytes<'_>,
         row: &mut Row<A>,
-        initial: Option<&Row<A>>,
+        in_cie: Option<RegisterMask>,
     ) -> Option<()> {
         // A remembered state is never stored, for that would take a row of stack each. The
         // instructions up to its restoration are skipped, since they would be undone. If the target
@@ -99,15 +102,30 @@ impl Program<'_> {
                 },
                 Operation::CfaExpression(span) => row.cfa = CfaRule::Expression(span),
                 Operation::Set(Some(register), rule) => row.set(register, rule),
+                Operation::Restore(Some(register)) if in_cie?.contains(register) => {
+                    row.set(register, self.initial_rule::<A>(register)?);
+                }
                 Operation::Restore(Some(register)) => {
-                    row.registers[register.index()] = initial?.registers[register.index()];
-                    if !initial?.described.contains(register) {
-                        row.described = row.described.without(register);
-                    }
+                    row.registers[register.index()] = RegisterRule::SameValue;
+                    row.described = row.described.without(register);
                 }
                 Operation::Set(None, _) | Operation::Restore(None) | Operation::Nothing => {}
             }
         }
+    }
+
+    /// Reads the CIE again, which is rarely needed, to spare the stack a second row.
+    #[cold]
+    fn initial_rule<A: Arch>(&self, register: Register) -> Option<RegisterRule> {
+        let (mut code, mut found) = (self.cie.instructions, None);
+        while !code.data().is_empty() {
+            if let Operation::Set(Some(other), rule) = self.decode::<A>(&mut code)?
+                && other == register
+            {
+                found = Some(rule);
+            }
+        }
+        found
     }
 
     fn define_cfa<A: Arch>(&mut self, row: &mut Row<A>, base: Option<Register>, offset: i64) {
@@ -115,7 +133,7 @@ impl Program<'_> {
         row.cfa = base.map_or(CfaRule::Undefined, |base| CfaRule::Offset { base, offset });
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode<A: Arch>(&self, code: &mut Bytes<'_>) -> Option<Operation> {
         use Operation::*;
         let opcode = code.byte()?;

@@ -29,7 +29,7 @@ pub struct SearchTable<'a> {
 
 impl<'a> Table<'a> {
     /// The FDE that covers `address`.
-    #[inline]
+    #[inline(always)]
     pub fn fde(&self, address: u64) -> Result<Fde<'a>, Error> {
         let nearest = self.search.nearest(address).ok_or(Error::NoUnwindInfo(address))?;
         let entry =
@@ -116,11 +116,31 @@ impl<'a> SearchTable<'a> {
     /// The address of the last FDE whose code starts at or before `address`.
     #[inline]
     pub(crate) fn nearest(&self, address: u64) -> Option<u64> {
+        const GUESSES: usize = 3;
         let target = address.wrapping_sub(self.code_base) as i64;
-        let after = self
-            .pairs
-            .partition_point(|&pair| i64::from(i64::from_le_bytes(pair) as i32) <= target);
-        let pair = self.pairs.get(after.checked_sub(1)?)?;
+        let start = |pair: &[u8; 8]| i64::from(i64::from_le_bytes(*pair) as i32);
+        // Procedures are spread evenly enough for a few guesses to do most of the search, which
+        // spares the cache misses and page faults of its first steps.
+        let mut pairs = self.pairs;
+        for _ in 0..GUESSES {
+            let [first, _, .., last] = pairs else { break };
+            let Some(width) =
+                Some(start(last) - start(first)).filter(|&width| width > 0 && pairs.len() > 32)
+            else {
+                break;
+            };
+            let share = (target.saturating_sub(start(first)).clamp(0, width) << 20) / width;
+            let (guess, margin) =
+                ((share as usize * (pairs.len() - 1)) >> 20, 4 + pairs.len() / 256);
+            let (low, high) = (guess.saturating_sub(margin), (guess + margin).min(pairs.len() - 1));
+            pairs = match (start(&pairs[low]) <= target, start(&pairs[high]) <= target) {
+                (false, _) => &pairs[..low],
+                (true, false) => &pairs[low..high],
+                (true, true) => &pairs[high..],
+            };
+        }
+        let pair =
+            pairs.get(pairs.partition_point(|pair| start(pair) <= target).checked_sub(1)?)?;
         Some(self.fde_base.wrapping_add_signed(i64::from_le_bytes(*pair) >> 32))
     }
 }

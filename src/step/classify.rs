@@ -19,8 +19,8 @@ pub(crate) struct Rules {
 pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
     let address = pc.instruction();
     let mut may_be_planted = true;
+    let mut row = Row::<A>::default();
     let from_cfi = space.with_table(address, |table| {
-        let mut row = Row::<A>::default();
         let procedure = super::row::fill(&mut row, pc, table, space)?;
         may_be_planted = row.is_signal_frame || procedure.end == pc.address;
         Ok(match row.registers[row.return_address.index()] {

@@ -3,23 +3,34 @@
 use super::stub::{self, Recognised};
 use crate::arch::{Arch, Call, Role};
 use crate::cache::{Part, Rule, lookup};
-use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::space::AddressSpace;
-use crate::state::State;
+use crate::state::{Caller, State};
 
 /// How far from its start a function is searched for the set-up of a frame record, in bytes.
 const FRAMELESS_REACH: u64 = 512;
 
-/// Turns `caller`, a copy of `frame`, into its likely caller, after the proper way failed with
-/// `cause`. If nothing likely is found, `cause` is the error.
+/// What a frame without CFI seems to be.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Code from the linker, which is known to touch no preserved register.
+    Linkage,
+    /// A function at its first or last instructions, or a bad pointer that never ran one.
+    Untouched,
+    /// A leaf, which may have taken stack and saved registers for all that we know.
+    Leaf,
+    /// A function with a frame record.
+    Record,
+}
+
+/// Moves `frame` to its likely caller, after the proper way failed with `cause`. If nothing likely
+/// is found, `cause` is the error.
 #[inline(never)]
 pub(crate) fn step<A: Arch>(
-    frame: &State<A>,
+    frame: &mut State<A>,
     space: &impl AddressSpace,
-    caller: &mut State<A>,
     cause: Error,
 ) -> Result<(), Error> {
     let lacks_cfi =
@@ -28,31 +39,43 @@ pub(crate) fn step<A: Arch>(
     if !lacks_cfi && cause != Error::UnknownRegister(A::SP) {
         return Err(cause);
     }
-    let guess = Guess { frame, space };
-    let pc = frame.pc();
+    let (kind, mut caller) = Guess { frame, space }.caller()?.ok_or(cause)?;
+    let record = caller.ip_slot.wrapping_sub(8);
+    let loses_registers = matches!(kind, Kind::Leaf | Kind::Record);
+    let mut has_sp = true;
+    if loses_registers && !A::RECORD_TOPS_FRAME {
+        let fp = if kind == Kind::Record { space.read(record) } else { frame.value(A::FP, space) };
+        let sp = fp.ok().and_then(|fp| recover_sp::<A>(caller, fp, space));
+        (caller.sp, has_sp) = (sp.unwrap_or(caller.sp), sp.is_some());
+    }
+    frame.check_progress(caller, false)?;
 
-    if pc.is_exact && guess.fetch_faulted() {
-        return guess.leave_frameless(0, FoundBy::ReturnAddress, caller).ok_or(cause);
+    match (kind, A::LINK) {
+        (Kind::Record, _) => {
+            frame.return_to(caller, FoundBy::FramePointer);
+            frame.set_slot(A::FP, record, space)?;
+        }
+        (_, Some(link)) => frame.return_by_link(link, caller, kind.found_by()),
+        (_, None) => frame.return_to(caller, kind.found_by()),
     }
-    if let Some(Recognised { role, pushed }) = stub::recognise::<A>(space, pc) {
-        let found_by = if role == Role::Linkage { FoundBy::Stub } else { FoundBy::ReturnAddress };
-        if guess.leave_frameless(pushed, found_by, caller).is_some() {
-            return Ok(());
+    frame.is_guessed |= kind != Kind::Linkage;
+    if loses_registers {
+        frame.forget_all_but_fp();
+    }
+    if !has_sp {
+        frame.live = frame.live.without(A::SP);
+    }
+    Ok(())
+}
+
+impl Kind {
+    fn found_by(self) -> FoundBy {
+        match self {
+            Self::Linkage => FoundBy::Stub,
+            Self::Untouched | Self::Leaf => FoundBy::ReturnAddress,
+            Self::Record => FoundBy::FramePointer,
         }
     }
-    let seems_frameless = pc.is_exact && guess.seems_frameless();
-    if !seems_frameless && guess.leave_by_frame_record(caller)?.is_some() {
-        return Ok(());
-    }
-    if pc.is_exact && guess.leave_frameless(0, FoundBy::ReturnAddress, caller).is_some() {
-        // A leaf may have taken stack and saved registers, for all that we know.
-        caller.forget_all_but(A::FP);
-        if A::LINK.is_some() {
-            recover_sp(caller, space);
-        }
-        return Ok(());
-    }
-    Err(cause)
 }
 
 struct Guess<'a, A: Arch, S> {
@@ -61,12 +84,43 @@ struct Guess<'a, A: Arch, S> {
 }
 
 impl<A: Arch, S: AddressSpace> Guess<'_, A, S> {
+    fn caller(&self) -> Result<Option<(Kind, Caller)>, Error> {
+        let pc = self.frame.pc();
+        let frameless = |kind: Kind, pushed: u64| Some((kind, self.frameless_caller(pushed)?));
+        if pc.is_exact && self.fetch_faulted() {
+            return Ok(frameless(Kind::Untouched, 0));
+        }
+        if let Some(Recognised { role, pushed }) = stub::recognise::<A>(self.space, pc)
+            && let kind = if role == Role::Linkage { Kind::Linkage } else { Kind::Untouched }
+            && let Some(found) = frameless(kind, pushed)
+        {
+            return Ok(Some(found));
+        }
+        if !(pc.is_exact && self.seems_frameless()) {
+            self.frame.value(A::FP, self.space)?;
+            if let Some(caller) =
+                self.caller_by_record().filter(|caller| self.is_believable(caller.ip))
+            {
+                return Ok(Some((Kind::Record, caller)));
+            }
+        }
+        Ok(pc.is_exact.then(|| frameless(Kind::Leaf, 0)).flatten())
+    }
+
+    fn rule_after_call(&self, address: u64) -> Rule {
+        lookup::rule::<A>(self.space, Pc::after_call(address), Part::Link)
+    }
+
+    fn is_believable(&self, ip: u64) -> bool {
+        ip != 0
+            && (self.rule_after_call(ip) != Rule::NO_CFI || stub::follows_call::<A>(self.space, ip))
+    }
+
     /// Whether the frame is a call through a bad pointer, which never ran an instruction.
     fn fetch_faulted(&self) -> bool {
         let (ip, ucontext) = (self.frame.pc().address, self.frame.ucontext);
-        stub::read_code(self.space, ip).is_none()
-            || (ucontext != 0
-                && self.space.read(ucontext.wrapping_add(A::FAULT_ADDRESS_OFFSET)) == Ok(ip))
+        let fault_address = || self.space.read(ucontext.wrapping_add(A::FAULT_ADDRESS_OFFSET));
+        stub::read_code(self.space, ip).is_none() || (ucontext != 0 && fault_address() == Ok(ip))
     }
 
     /// Where the call left the return address, if the callee has since pushed `pushed` bytes.
@@ -92,96 +146,45 @@ impl<A: Arch, S: AddressSpace> Guess<'_, A, S> {
             // A stale link register would point into this very function, which has no CFI.
             Some(_) => {
                 A::LINK.is_some()
-                    && lookup::rule::<A>(self.space, Pc::after_call(candidate), Part::Link)
-                        != Rule::NO_CFI
-                    && self.frame_record().is_none_or(|(_, ip)| ip != candidate)
+                    && self.rule_after_call(candidate) != Rule::NO_CFI
+                    && self.caller_by_record().is_none_or(|caller| caller.ip != candidate)
             }
         }
     }
 
     /// `(ip, sp) = (*(sp + pushed), sp + pushed + 8)`, or `(link, sp + pushed)`.
-    fn leave_frameless(&self, pushed: u64, found_by: FoundBy, caller: &mut State<A>) -> Option<()> {
-        let (frame, space) = (self.frame, self.space);
+    fn frameless_caller(&self, pushed: u64) -> Option<Caller> {
         let ip = self.fresh_return_address(pushed)?;
         // A handler, too, can be a bad pointer or begin in a PLT entry.
-        let is_planted = || {
-            matches!(
-                lookup::rule::<A>(space, Pc::after_call(ip), Part::Link),
-                Rule::SIGNAL_RETURN | Rule::OUTERMOST
-            )
-        };
-        if !stub::follows_call::<A>(space, ip) && !is_planted() {
-            return None;
-        }
-        let top = frame.value(A::SP, space).ok()?.wrapping_add(pushed);
-        match A::LINK {
-            Some(link) => {
-                caller.return_to(ip, 0, top, found_by);
-                caller.copy(A::IP, frame, link, space).ok()?;
-            }
-            None => caller.return_to(ip, top, top.wrapping_add(8), found_by),
-        }
-        caller.is_guessed |= found_by != FoundBy::Stub;
-        Some(())
+        let is_planted =
+            || matches!(self.rule_after_call(ip), Rule::SIGNAL_RETURN | Rule::OUTERMOST);
+        let top = self.frame.value(A::SP, self.space).ok()?.wrapping_add(pushed);
+        (stub::follows_call::<A>(self.space, ip) || is_planted()).then(|| match A::LINK {
+            Some(link) => Caller { ip, ip_slot: self.frame.slot(link).unwrap_or(0), sp: top },
+            None => Caller { ip, ip_slot: top, sp: top.wrapping_add(8) },
+        })
     }
 
-    /// The frame record's address and the return address in it, if both are believable.
-    fn frame_record(&self) -> Option<(u64, u64)> {
+    /// `(ip, sp) = (*(fp + 8), fp + 16)`
+    fn caller_by_record(&self) -> Option<Caller> {
         let record = self.frame.value(A::FP, self.space).ok()?;
-        if record < self.frame.sp() || record % 8 != 0 {
-            return None;
-        }
-        Some((record, self.space.read(record.checked_add(8)?).ok()? & self.space.address_mask()))
-    }
-
-    /// `(ip, sp, fp) = (*(fp + 8), fp + 16, *fp)`
-    fn leave_by_frame_record(&self, caller: &mut State<A>) -> Result<Option<()>, Error> {
-        let space = self.space;
-        self.frame.value(A::FP, space)?;
-        let Some((record, ip)) = self.frame_record() else { return Ok(None) };
-        let rule = lookup::rule::<A>(space, Pc::after_call(ip), Part::Link);
-        if ip == 0 || (rule == Rule::NO_CFI && !stub::follows_call::<A>(space, ip)) {
-            return Ok(None);
-        }
-        caller.return_to(ip, record + 8, record.wrapping_add(16), FoundBy::FramePointer);
-        caller.is_guessed = true;
-        caller.set_slot(A::FP, record, space)?;
-        caller.forget_all_but(A::FP);
-        if !A::RECORD_TOPS_FRAME {
-            recover_sp(caller, space);
-        }
-        Ok(Some(()))
+        let ip_slot =
+            record.checked_add(8).filter(|slot| record >= self.frame.sp() && slot % 8 == 0)?;
+        let ip = self.space.read(ip_slot).ok()? & self.space.address_mask();
+        Some(Caller { ip, ip_slot, sp: ip_slot.wrapping_add(8) })
     }
 }
 
 /// A guess on aarch64 gives only a lower bound for the caller's stack pointer. But the frame
-/// pointer leads to the caller's own record, and its CFI says how far above sp that lies.
-#[inline(never)]
-fn recover_sp<A: Arch>(caller: &mut State<A>, space: &impl AddressSpace) {
-    let lower_bound = caller.sp();
-    let pc = caller.pc();
-    let sp = caller.value(A::FP, space).ok().and_then(|record| {
-        if lookup::rule::<A>(space, pc, Part::Link) == Rule::SIGNAL_RETURN {
-            return super::signal::sp_under_record::<A>(record, lower_bound, space);
+/// pointer leads to the caller's own `record`, and its rule says how far above sp that lies.
+fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl AddressSpace) -> Option<u64> {
+    let sp = match lookup::rule::<A>(space, Pc::after_call(caller.ip), Part::Link) {
+        Rule::SIGNAL_RETURN => super::signal::sp_under_record::<A>(record, caller.sp, space)?,
+        rule => {
+            let link = rule.is_packed().then(|| A::link(rule))?;
+            let has_record = !link.from_fp && link.fp.is_saved && link.ip.is_saved;
+            has_record.then(|| record.wrapping_add(link.fp.depth).wrapping_sub(link.above_sp))?
         }
-        let mut row = Row::<A>::default();
-        space
-            .with_table(pc.instruction(), |table| table.fill_row(pc.instruction(), &mut row))
-            .ok()?;
-        let rule_of = |register: crate::Register| row.registers[register.index()];
-        match (row.cfa, rule_of(A::FP), rule_of(row.return_address)) {
-            (
-                CfaRule::Offset { base, offset: size },
-                RegisterRule::Offset(fp),
-                RegisterRule::Offset(ip),
-            ) if base == A::SP && i64::from(ip) == i64::from(fp) + 8 => {
-                Some(record.wrapping_sub(size.wrapping_add(fp.into()) as u64))
-            }
-            _ => None,
-        }
-    });
-    match sp.filter(|&sp| sp >= lower_bound) {
-        Some(sp) => caller.set_value(A::SP, sp),
-        None => caller.live = caller.live.without(A::SP),
-    }
+    };
+    (sp >= caller.sp).then_some(sp)
 }

@@ -1,13 +1,14 @@
 //! The fast way: a frame whose layout fits a cached rule.
 
-use crate::arch::{Arch, Layout, Link};
+use crate::arch::{Arch, Layout, Link, Save};
 use crate::cache::{Part, Rule, lookup};
 use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
+use crate::registers::{Register, RegisterMask};
 use crate::space::AddressSpace;
-use crate::state::State;
+use crate::state::{Caller, State};
 
 /// Moves a `frame` that is in a call to its caller, if all that this takes is at hand. It calls
 /// nothing, so that the loop around it keeps its registers.
@@ -30,6 +31,7 @@ pub(crate) fn step<A: Arch>(
     let pc = frame.pc();
     let saves = || Some(lookup::rule::<A>(space, pc, Part::Saves));
     apply(frame, rule, saves, |address| space.read(address).ok(), space)
+        .or_else(|| step_from_leaf(frame, rule, space))
 }
 
 #[inline(always)]
@@ -44,41 +46,54 @@ fn apply<A: Arch>(
     if !A::RECORD_TOPS_FRAME && !link.from_fp && !frame.live.contains(A::SP) {
         return None;
     }
-    let fp = || frame.saved_value(A::FP, &read);
-    let Caller { ip, ip_slot, sp: cfa } = follow(link, frame.sp(), fp, &read, space)?;
-    let saves =
-        if A::has_separate_saves(rule) { saves().filter(|saves| saves.is_packed())? } else { rule };
-    frame.return_to(ip, ip_slot, cfa, FoundBy::Cfi);
-    note_saves(frame, rule, saves, cfa);
+    let fp = || frame.fp(&read);
+    let caller = follow(link, frame.sp(), fp, &read, space)?;
+    let saves = saves_of::<A>(rule, saves)?;
+    frame.return_to(caller, FoundBy::Cfi);
+    note_saves(frame, rule, saves, caller.sp);
     Some(())
 }
 
 #[inline(always)]
-fn note_saves<A: Arch>(frame: &mut State<A>, link: Rule, saves: Rule, cfa: u64) {
-    frame.note_save(A::FP, cfa, A::link(link).fp);
-    A::saves(link, saves, |register, save| frame.note_save(register, cfa, save));
+fn saves_of<A: Arch>(link: Rule, look_up: impl FnOnce() -> Option<Rule>) -> Option<Rule> {
+    if A::has_separate_saves(link) {
+        look_up().filter(|saves| saves.is_packed())
+    } else {
+        Some(link)
+    }
 }
 
-/// Turns `caller`, a copy of `frame`, into its caller, if `frame` was interrupted with its return
-/// address still in the link register. Such a step uses up no stack, so its progress needs checking.
+#[inline(always)]
+fn note_saves<A: Arch>(frame: &mut State<A>, link: Rule, saves: Rule, cfa: u64) {
+    let mut saved = RegisterMask::NONE;
+    let mut note = |register: Register, save: Save| {
+        frame.note_save(register, cfa, save);
+        saved = saved.with_if(register, save.is_saved);
+    };
+    note(A::FP, A::link(link).fp);
+    A::saves(link, saves, note);
+    frame.mark_saved(saved);
+}
+
+/// Like [`step`], for a frame that was interrupted with its return address still in the link
+/// register. Such a step uses up no stack, so its progress needs checking.
 #[inline]
-pub(crate) fn step_from_leaf<A: Arch>(
-    frame: &State<A>,
+fn step_from_leaf<A: Arch>(
+    frame: &mut State<A>,
     rule: Rule,
     space: &impl AddressSpace,
-    caller: &mut State<A>,
 ) -> Option<()> {
     let link_register = A::LINK.filter(|_| frame.is_exact && rule.is_packed())?;
     let link = Some(A::link(rule)).filter(|link| !link.ip.is_saved)?;
-    let saves = match A::has_separate_saves(rule) {
-        true => Some(lookup::rule::<A>(space, frame.pc(), Part::Saves))
-            .filter(|saves| saves.is_packed())?,
-        false => rule,
+    let saves = saves_of::<A>(rule, || Some(lookup::rule::<A>(space, frame.pc(), Part::Saves)))?;
+    let caller = Caller {
+        ip: frame.value(link_register, space).ok()? & space.address_mask(),
+        ip_slot: frame.slot(link_register).unwrap_or(0),
+        sp: cfa(frame, link, space).ok()?,
     };
-    let cfa = cfa(frame, link, space).ok()?;
-    caller.return_to(frame.pc().address, 0, cfa, FoundBy::Cfi);
-    caller.copy(A::IP, frame, link_register, space).ok()?;
-    note_saves(caller, rule, saves, cfa);
+    frame.check_progress(caller, false).ok()?;
+    frame.return_by_link(link_register, caller, FoundBy::Cfi);
+    note_saves(frame, rule, saves, caller.sp);
     Some(())
 }
 
@@ -90,13 +105,6 @@ pub(crate) fn cfa<A: Arch>(
     let (base, distance) =
         if link.from_fp { (A::FP, link.above_fp) } else { (A::SP, link.above_sp) };
     Ok(frame.value(base, space)?.wrapping_add(distance))
-}
-
-/// Where a [`Link`] leads.
-pub(crate) struct Caller {
-    pub ip: u64,
-    pub ip_slot: u64,
-    pub sp: u64,
 }
 
 /// The return address must lie inside the frame: each step then uses up some readable stack, so
@@ -120,6 +128,7 @@ pub(crate) fn follow(
 }
 
 /// The two rules for a row. See [`Arch::pack`].
+#[inline(never)]
 pub(crate) fn pack<A: Arch>(row: &Row<A>, is_exact: bool) -> (Rule, Rule) {
     match layout(row, is_exact) {
         Some(layout) => A::pack(&layout),

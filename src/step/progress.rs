@@ -2,7 +2,7 @@
 
 use crate::arch::Arch;
 use crate::error::Error;
-use crate::state::State;
+use crate::state::{Caller, State};
 
 /// Far more signal frames and stack switches than a real stack has.
 const MAX_LEAPS: u32 = 1 << 16;
@@ -18,23 +18,24 @@ pub(crate) struct Progress {
     landmark: (u64, u64),
 }
 
-impl Progress {
-    pub fn check<A: Arch>(&mut self, frame: &State<A>, caller: &State<A>) -> Result<(), Error> {
-        let place = (caller.pc().address, caller.sp());
-        if place.0 == 0 && !caller.is_exact {
+impl<A: Arch> State<A> {
+    /// Call before moving to `caller`, which `is_exact` if it was interrupted.
+    #[inline]
+    pub fn check_progress(&mut self, caller: Caller, is_exact: bool) -> Result<(), Error> {
+        if caller.ip == 0 && !is_exact {
             return Err(Error::NullReturnAddress);
         }
-        if caller.slot(A::IP).is_some_and(|slot| (frame.sp()..caller.sp()).contains(&slot)) {
+        if caller.ip_slot != 0 && (self.sp()..caller.sp).contains(&caller.ip_slot) {
             return Ok(());
         }
-        let repeats =
-            place == (frame.pc().address, frame.sp()) || (self.leaps > 0 && place == self.landmark);
-        if repeats || self.leaps == MAX_LEAPS {
+        let (here, there) = ((self.pc().address, self.sp()), (caller.ip, caller.sp));
+        let Progress { leaps, landmark } = &mut self.progress;
+        if there == here || (*leaps > 0 && there == *landmark) || *leaps == MAX_LEAPS {
             return Err(Error::NoProgress);
         }
-        self.leaps += 1;
-        if self.leaps.is_power_of_two() {
-            self.landmark = place;
+        *leaps += 1;
+        if leaps.is_power_of_two() {
+            *landmark = there;
         }
         Ok(())
     }

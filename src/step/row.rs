@@ -9,32 +9,46 @@ use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::registers::Register;
 use crate::space::AddressSpace;
-use crate::state::State;
+use crate::state::{Caller, State};
 
-/// Turns `caller`, a copy of `frame`, into its caller.
+/// Moves `frame` to its caller, or leaves it alone.
 #[inline(never)]
-pub(crate) fn step<A: Arch>(
-    frame: &State<A>,
-    space: &impl AddressSpace,
-    caller: &mut State<A>,
-) -> Result<(), Error> {
-    with_row(frame, space, |row| row.apply(caller))
+pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<(), Error> {
+    with_row(frame.pc(), space, |row, table| apply(frame, row, table, space))
 }
 
 pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl AddressSpace) -> Result<u64, Error> {
-    with_row(frame, space, |row| row.cfa())
+    with_row(frame.pc(), space, |row, table| BoundRow { row, table, frame, space }.cfa())
 }
 
-fn with_row<A: Arch, S: AddressSpace, T>(
-    frame: &State<A>,
-    space: &S,
-    use_row: impl FnOnce(&BoundRow<'_, A, S>) -> Result<T, Error>,
+#[inline]
+fn with_row<A: Arch, T>(
+    pc: Pc,
+    space: &impl AddressSpace,
+    use_row: impl FnOnce(&Row<A>, &Table<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    space.with_table(frame.pc().instruction(), |table| {
-        let mut row = Row::default();
-        fill(&mut row, frame.pc(), table, space)?;
-        use_row(&BoundRow { row: &row, table, frame, space })
+    let mut row = Row::default();
+    space.with_table(pc.instruction(), |table| {
+        fill(&mut row, pc, table, space)?;
+        use_row(&row, table)
     })
+}
+
+/// Rules read the frame's registers, so they write to a copy.
+#[inline(never)]
+fn apply<A: Arch>(
+    frame: &mut State<A>,
+    row: &Row<A>,
+    table: &Table<'_>,
+    space: &impl AddressSpace,
+) -> Result<(), Error> {
+    let mut caller = *frame;
+    BoundRow { row, table, frame, space }.apply(&mut caller)?;
+    let (ip, ip_slot, sp) = (caller.pc().address, caller.slot(A::IP).unwrap_or(0), caller.sp());
+    frame.check_progress(Caller { ip, ip_slot, sp }, caller.is_exact)?;
+    caller.progress = frame.progress;
+    *frame = caller;
+    Ok(())
 }
 
 /// Turns a new `row` into the one for `pc`, and returns the range of its procedure.
@@ -62,7 +76,7 @@ impl<A: Arch, S: AddressSpace> BoundRow<'_, A, S> {
     fn apply(&self, caller: &mut State<A>) -> Result<(), Error> {
         let (row, frame) = (self.row, self.frame);
         let cfa = self.cfa()?;
-        caller.return_to(frame.pc().address, 0, cfa, FoundBy::Cfi);
+        caller.return_to(Caller { ip: frame.pc().address, ip_slot: 0, sp: cfa }, FoundBy::Cfi);
         caller.set_value(A::SP, cfa);
 
         let has_left_realigned_frame = self.has_left_realigned_frame(cfa);

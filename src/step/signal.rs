@@ -2,31 +2,25 @@
 
 use crate::arch::Arch;
 use crate::error::Error;
-use crate::frame::FoundBy;
 use crate::space::AddressSpace;
-use crate::state::State;
+use crate::state::{Caller, State};
 
 /// The kernel's layout is ABI, while a trampoline's CFI may be missing or partial, so this reads none.
 #[inline(never)]
-pub(crate) fn step<A: Arch>(
-    trampoline: &State<A>,
-    space: &impl AddressSpace,
-    interrupted: &mut State<A>,
-) -> Result<(), Error> {
-    let ucontext = trampoline.value(A::SP, space)?.wrapping_add(A::UCONTEXT_OFFSET);
+pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<(), Error> {
+    let ucontext = frame.value(A::SP, space)?.wrapping_add(A::UCONTEXT_OFFSET);
     let slots = A::ucontext_slots(ucontext, |address| space.read(address).ok());
-    for (&register, &slot) in A::REGISTERS.iter().zip(slots.as_ref()) {
-        interrupted.set_slot(register, slot, space)?;
-    }
-    interrupted.found_by = FoundBy::SignalFrame;
-    interrupted.is_exact = true;
-    interrupted.ucontext = ucontext;
+    let (ip_slot, sp) = (slots[A::IP.index()], space.read(slots[A::SP.index()])?);
+    let interrupted = Caller { ip: space.read(ip_slot)? & space.address_mask(), ip_slot, sp };
+    frame.check_progress(interrupted, true)?;
+    frame.return_from_signal(interrupted, &slots, ucontext);
     Ok(())
 }
 
 /// The stack pointer at a trampoline, given the frame record that the kernel put above the signal
 /// frame. The frame's size depends on the processor, so this searches down for the `ucontext_t`
 /// that holds the same two registers.
+#[inline(never)]
 pub(super) fn sp_under_record<A: Arch>(
     record: u64,
     lower_bound: u64,

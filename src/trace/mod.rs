@@ -7,10 +7,12 @@ mod sprint;
 pub(crate) use memo::Memo;
 use sprint::Position;
 
+use crate::arch::Native;
 use crate::context::{Context, getcontext};
-use crate::cursor::UnwindCursor;
+use crate::cursor;
 use crate::error::Error;
 use crate::space::ThisProcess;
+use crate::state::State;
 
 /// What [`trace`] found. Signal-safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +22,7 @@ pub struct Trace {
     pub len: usize,
     /// Why it wrote no more.
     pub end: TraceEnd,
-    /// The index of the first address that [rests on a guess](UnwindCursor::is_guessed), if any does.
+    /// The index of the first address that [rests on a guess](crate::UnwindCursor::is_guessed), if any does.
     pub first_guess: Option<usize>,
 }
 
@@ -105,8 +107,8 @@ fn go_on_with_cursor(
 ) -> TraceEnd {
     let mut may_sprint = true;
     loop {
-        let mut cursor = UnwindCursor::in_space(space.clone(), context);
-        match alternate(&mut cursor, stopped.take(), may_sprint, skip, output) {
+        let mut frame = State::new(context);
+        match alternate(&mut frame, space, stopped.take(), may_sprint, skip, output) {
             // A sprint tracks only three registers, and some frame has needed a fourth.
             Err(Error::UnknownRegister(_)) if may_sprint => {
                 (may_sprint, output.len, output.first_guess) = (false, 0, None);
@@ -119,30 +121,31 @@ fn go_on_with_cursor(
 /// Sprints over the ordinary frames, and has the cursor step over each of the others.
 #[inline(always)]
 fn alternate(
-    cursor: &mut UnwindCursor,
+    frame: &mut State<Native>,
+    space: &ThisProcess,
     mut stopped: Option<Position>,
     may_sprint: bool,
     mut skip: usize,
     output: &mut Output<'_>,
 ) -> Result<TraceEnd, Error> {
     loop {
-        if cursor.is_guessed() {
+        if frame.is_guessed {
             output.first_guess.get_or_insert(output.len);
         }
-        let start = || Position::of_frame(&cursor.frame, &cursor.space).filter(|_| may_sprint);
+        let start = || Position::of_frame(frame, space).filter(|_| may_sprint);
         if let Some(position) = stopped.take() {
-            position.move_frame(&mut cursor.frame, &cursor.space)?;
+            position.move_frame(frame, space)?;
         } else if skip > 0 {
             skip -= 1;
         } else if let Some(mut position) = start() {
-            match sprint::run(&cursor.space, &mut position, output) {
+            match sprint::run(space, &mut position, output) {
                 Some(end) => return Ok(end),
-                None => position.move_frame(&mut cursor.frame, &cursor.space)?,
+                None => position.move_frame(frame, space)?,
             }
-        } else if !output.push(cursor.ip()) {
+        } else if !output.push(frame.pc().address) {
             return Ok(TraceEnd::BufferFull);
         }
-        if !cursor.step()? {
+        if !cursor::step(frame, space)? {
             return Ok(TraceEnd::Complete);
         }
     }

@@ -8,8 +8,8 @@ use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::space::{AddressSpace, ThisProcess};
-use crate::state::State;
-use crate::step::packed::{self, Caller};
+use crate::state::{Caller, State};
+use crate::step::packed;
 
 /// A frame that is in a call.
 #[derive(Clone, Copy)]
@@ -65,8 +65,8 @@ impl Position {
     /// Brings the frame from which a sprint began to where it stopped.
     pub fn move_frame(self, frame: &mut State<Native>, space: &ThisProcess) -> Result<(), Error> {
         if self.sp != frame.sp() {
-            frame.return_to(self.ip, 0, self.sp, FoundBy::Cfi);
-            frame.forget_all_but(Native::FP);
+            frame.return_to(Caller { ip: self.ip, ip_slot: 0, sp: self.sp }, FoundBy::Cfi);
+            frame.forget_all_but_fp();
         }
         if self.fp_slot == 0 { Ok(()) } else { frame.set_slot(Native::FP, self.fp_slot, space) }
     }
