@@ -65,8 +65,8 @@ pub trait Arch: Copy + Debug + 'static {
     /// Whether the other saved registers are in a second rule, or in `link` itself.
     fn has_separate_saves(link: Rule) -> bool;
 
-    /// Calls `save` with registers, the frame pointer aside, and where they are saved.
-    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, Save));
+    /// Calls `save` with callee-saved registers and where they are, and returns those that are saved.
+    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, Save)) -> RegisterMask;
 
     /// Where the `ucontext_t` at `ucontext` holds each register, or zero.
     fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64>;

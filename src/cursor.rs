@@ -33,21 +33,10 @@ pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
     pub(crate) frame: State<A>,
 }
 
-/// Moves `frame` to its caller. Nearly always, the rule is in the cache and says all.
-#[inline(always)]
-pub(crate) fn step<A: Arch>(
-    frame: &mut State<A>,
-    space: &impl AddressSpace,
-) -> Result<bool, Error> {
-    match packed::step_at_hand(frame, space) {
-        Some(()) => Ok(true),
-        None => step_by_rule(frame, space),
-    }
-}
-
+/// Moves `frame` to its caller, whatever that takes.
 #[cold]
 #[inline(never)]
-fn step_by_rule<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<bool, Error> {
+pub(crate) fn step_by_rule<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<bool, Error> {
     let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
         Rule::OUTERMOST => return Ok(false),
         Rule::SIGNAL_RETURN => signal::step(frame, space),
@@ -81,7 +70,11 @@ impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
     /// The cursor moves only on `Ok(true)`.
     #[inline(always)]
     pub fn step(&mut self) -> Result<bool, Error> {
-        step(&mut self.frame, &self.space)
+        // Nearly always, the rule is in the cache and says all.
+        match packed::step_at_hand(&mut self.frame, &self.space) {
+            Some(()) => Ok(true),
+            None => step_by_rule(&mut self.frame, &self.space),
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! What is known about one frame: above all, its registers.
 
-use crate::arch::{Arch, Save};
+use crate::arch::Arch;
+use crate::cache::Rule;
 use crate::context::Context;
 use crate::error::Error;
 use crate::frame::FoundBy;
@@ -193,16 +194,13 @@ impl<A: Arch> State<A> {
         (self.is_exact, self.ucontext) = (true, ucontext);
     }
 
-    /// Notes where the frame with this `cfa` has saved a preserved register, if it has.
+    /// Notes where the callee, with these two rules and this `cfa`, has saved registers.
     #[inline(always)]
-    pub fn note_save(&mut self, register: Register, cfa: u64, save: Save) {
-        self.words[register.index()] = save.slot_or(cfa, self.words[register.index()]);
-    }
-
-    /// Completes [`Self::note_save`] for all the registers that were saved.
-    #[inline(always)]
-    pub fn mark_saved(&mut self, registers: RegisterMask) {
-        self.saved = self.saved.or(registers);
+    pub fn note_saves(&mut self, link: Rule, saves: Rule, cfa: u64) {
+        let saved = A::saves(link, saves, |register, save| {
+            self.words[register.index()] = save.slot_or(cfa, self.words[register.index()]);
+        });
+        self.saved = self.saved.or(saved);
     }
 
     /// Notes that a register is saved at `slot`.

@@ -44,7 +44,8 @@ count_calls! {
 fn walk_with_names(ips: &mut [usize], name: &mut [u8]) -> bool {
     #[inline(never)]
     fn step_and_name(name: &mut [u8]) -> bool {
-        let (mut cursor, mut named) = (UnwindCursor::new(&getcontext()), 0);
+        let mut cursor = UnwindCursor::new(&getcontext());
+        let mut named = 0;
         loop {
             named += usize::from(cursor.proc_name(name).is_ok());
             match cursor.step() {

@@ -70,10 +70,12 @@ impl Arch for Aarch64 {
     }
 
     #[inline(always)]
-    fn saves(link: Rule, saves: Rule, save: impl FnMut(Register, Save)) {
-        if rule::has_saves(link) {
-            rule::saves(link, saves, save);
-        }
+    fn saves(link: Rule, saves: Rule, mut save: impl FnMut(Register, Save)) -> RegisterMask {
+        let fp = rule::link(link).fp;
+        save(X29, fp);
+        let others =
+            if rule::has_saves(link) { rule::saves(link, saves, save) } else { RegisterMask::NONE };
+        others.with_if(X29, fp.is_saved)
     }
 
     fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64> {

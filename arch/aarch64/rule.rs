@@ -15,7 +15,7 @@
 use super::{ALL, Aarch64, D8, PC, X19, X29};
 use crate::arch::{Layout, Link, Save};
 use crate::cache::{Field, Rule};
-use crate::registers::Register;
+use crate::registers::{Register, RegisterMask};
 
 const SAVES_X30: Field = Field::new(0, 1);
 const SAVES_X29: Field = Field::new(1, 1);
@@ -132,7 +132,7 @@ pub(super) fn has_saves(link: Rule) -> bool {
 }
 
 #[inline(always)]
-pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, Save)) {
+pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, Save)) -> RegisterMask {
     let order = ORDERS[ORDER.get(rule) as usize];
     for run in &RUNS {
         let mut left = run.saved.get(rule);
@@ -153,4 +153,5 @@ pub(super) fn saves(link: Rule, rule: Rule, mut save: impl FnMut(Register, Save)
             count += 1;
         }
     }
+    RegisterMask::from_bits(RUNS.iter().map(|run| run.saved.get(rule) << run.base.index()).sum())
 }

@@ -64,8 +64,8 @@ impl Arch for X86_64 {
     }
 
     #[inline(always)]
-    fn saves(link: Rule, _: Rule, save: impl FnMut(Register, Save)) {
-        rule::saves(link, save);
+    fn saves(link: Rule, _: Rule, save: impl FnMut(Register, Save)) -> RegisterMask {
+        rule::saves(link, save)
     }
 
     #[inline]

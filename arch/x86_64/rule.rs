@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 29        18 17  15 14  12 11   9 8    6 5    3 2    0
-//! |  size / 8  | rbp |  r15 |  r14 |  r13 |  r12 |  rbx |
+//! |  size / 8 |  r15 |  r12 |  r14 |  rbp |  rbx |  r13 |
 //! ```
 //!
 //! The return address is always at `cfa - 8`. Compilers push registers straight under it, so a
@@ -12,18 +12,19 @@
 //! `(ip, sp, rbp) = (*(rbp + 8), rbp + 16, *rbp)`.
 
 use super::{R12, R13, R14, R15, RBP, RBX, RIP, X86_64};
-use crate::arch::{Layout, Link, Save};
+use crate::arch::{Arch, Layout, Link, Save};
 use crate::cache::{Field, Rule};
-use crate::registers::Register;
+use crate::registers::{Register, RegisterMask};
 
-const SAVES: [(Register, Field); 5] = [
-    (RBX, Field::new(0, 3)),
-    (R12, Field::new(3, 3)),
-    (R13, Field::new(6, 3)),
+const FRAME_POINTER: Field = Field::new(6, 3);
+const SAVES: [(Register, Field); 6] = [
+    (RBX, Field::new(3, 3)),
+    (RBP, FRAME_POINTER),
+    (R12, Field::new(12, 3)),
+    (R13, Field::new(0, 3)),
     (R14, Field::new(9, 3)),
-    (R15, Field::new(12, 3)),
+    (R15, Field::new(15, 3)),
 ];
-const FRAME_POINTER: Field = Field::new(15, 3);
 const WORDS: Field = Field::new(18, 12);
 
 pub(super) fn pack(layout: &Layout<X86_64>) -> Option<Rule> {
@@ -40,7 +41,7 @@ pub(super) fn pack(layout: &Layout<X86_64>) -> Option<Rule> {
         false => layout.size / 8,
         true => (layout.size == 16 && depth(RBP) == 16).then_some(0)?,
     };
-    let mut bits = WORDS.put(words)? | FRAME_POINTER.put(slot_of(RBP)?)?;
+    let mut bits = WORDS.put(words)?;
     for (register, field) in SAVES {
         bits |= field.put(slot_of(register)?)?;
     }
@@ -59,10 +60,14 @@ pub(super) fn link(rule: Rule) -> Link {
 }
 
 #[inline(always)]
-pub(super) fn saves(rule: Rule, mut save: impl FnMut(Register, Save)) {
+pub(super) fn saves(rule: Rule, mut save: impl FnMut(Register, Save)) -> RegisterMask {
     for (register, field) in SAVES {
         save(register, in_slot(field.get(rule)));
     }
+    // Each field starts at its register's index, but for those of r13 and r14.
+    let bits = u64::from(rule.bits());
+    let used = (bits | bits >> 1 | bits >> 2) & 0o111111;
+    RegisterMask::from_bits(used | used << 13 | used << 5).among(X86_64::CALLEE_SAVED)
 }
 
 #[inline(always)]

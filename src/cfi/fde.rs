@@ -35,7 +35,7 @@ pub struct Fde<'a> {
 }
 
 /// Takes the next entry, a CIE or an FDE, without its length. `None` at the terminator too.
-#[inline]
+#[inline(always)]
 pub(super) fn next_entry<'a>(frames: &mut Bytes<'a>) -> Option<Bytes<'a>> {
     let len = match u32::from_le_bytes(frames.array()?) {
         0 => return None,

@@ -41,7 +41,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// A block that is preceded by its length.
-    #[inline]
+    #[inline(always)]
     pub(super) fn block(&mut self) -> Option<Self> {
         let len = self.unsigned()?;
         self.take(len)
@@ -59,24 +59,37 @@ impl<'a> Bytes<'a> {
         self.array().map(u8::from_le_bytes)
     }
 
+    /// Lends `read` a copy. Were it this that a call borrowed, it could never be in registers.
+    #[inline(always)]
+    pub(super) fn out_of_line<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let value = read(&mut copy);
+        self.data = copy.data;
+        value
+    }
+
     /// An unsigned LEB128 number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unsigned(&mut self) -> Option<u64> {
-        match self.data.first()? {
-            0..0x80 => self.byte().map(u64::from),
-            _ => self.read_with(Reader::read_uleb128),
+        match *self.data {
+            [low @ 0..0x80, ..] => self.take(1).and(Some(low.into())),
+            [low, high @ 0..0x80, ..] => {
+                self.take(2).and(Some(u64::from(high) << 7 | u64::from(low & 0x7f)))
+            }
+            _ => self.out_of_line(|copy| copy.read_with(Reader::read_uleb128)),
         }
     }
 
     /// A signed LEB128 number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn signed(&mut self) -> Option<i64> {
         match self.data.first()? {
             0..0x80 => self.byte().map(|byte| i64::from((byte << 1) as i8 >> 1)),
-            _ => self.read_with(Reader::read_sleb128),
+            _ => self.out_of_line(|copy| copy.read_with(Reader::read_sleb128)),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn read_with<T>(
         &mut self,
@@ -89,11 +102,11 @@ impl<'a> Bytes<'a> {
     }
 
     /// A number in the format that `encoding` names.
-    #[inline]
+    #[inline(always)]
     pub(super) fn number(&mut self, encoding: DwEhPe) -> Option<u64> {
         match encoding.format() {
             dw::DW_EH_PE_sdata4 => Some(i32::from_le_bytes(self.array()?) as u64),
-            format => self.rare_number(format),
+            format => self.out_of_line(|copy| copy.rare_number(format)),
         }
     }
 
@@ -113,7 +126,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// An absolute or pc-relative pointer, the kinds that 64-bit Linux uses. Zero is null in both.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pointer(&mut self, encoding: DwEhPe) -> Option<Pointer> {
         let base = match encoding.application() {
             dw::DW_EH_PE_absptr => 0,

@@ -17,21 +17,6 @@ const MAX_INITIAL_BYTES: usize = 1024;
 /// From aarch64's PAuth_LR extension. gimli has no name for it.
 const DW_CFA_AARCH64_NEGATE_RA_STATE_WITH_PC: DwCfa = DwCfa(0x2c);
 
-/// An instruction, with its operands scaled. A register of `None` is one that is not tracked.
-enum Operation {
-    Advance(u64),
-    SetLocation(u64),
-    DefineCfa(Option<Register>, i64),
-    CfaRegister(Option<Register>),
-    CfaOffset(i64),
-    CfaExpression(Span),
-    Set(Option<Register>, RegisterRule),
-    Restore(Option<Register>),
-    RememberState,
-    RestoreState,
-    Nothing,
-}
-
 /// Turns a new `row` into the one for `target`. `section` is the address of `.eh_frame`.
 #[inline]
 pub(super) fn run<A: Arch>(
@@ -41,149 +26,120 @@ pub(super) fn run<A: Arch>(
     row: &mut Row<A>,
 ) -> Option<()> {
     let cie = Some(&fde.cie).filter(|cie| cie.instructions.data().len() <= MAX_INITIAL_BYTES)?;
+    let location = fde.range().start;
     row.return_address = A::from_dwarf(cie.return_address)?;
-    (row.is_signal_frame, row.start) = (cie.is_signal_frame, fde.range().start);
-    let mut program = Program { cie, section, target, location: fde.range().start, cfa_offset: 0 };
-    program.run(cie.instructions, row, None)?;
-    program.run(fde.instructions, row, Some(row.described))
+    (row.is_signal_frame, row.start) = (cie.is_signal_frame, location);
+    let mut program = Program {
+        cie,
+        section,
+        target,
+        location,
+        row,
+        cfa_offset: 0,
+        skip_depth: 0,
+        source: Source::Cie,
+    };
+    program.run(cie.instructions)?;
+    program.source = Source::Fde { in_cie: program.row.described };
+    program.run(fde.instructions)
 }
 
-struct Program<'a> {
+struct Program<'a, A: Arch> {
     cie: &'a Cie<'a>,
     section: u64,
     target: u64,
     location: u64,
+    row: &'a mut Row<A>,
     /// Kept through an expression: hand-written code goes back to a register without restating it.
     cfa_offset: i64,
+    /// A remembered state is never stored, for that would take a row of stack each. The
+    /// instructions up to its restoration are skipped, since they would be undone. This is how
+    /// many restorations the skip still waits for.
+    skip_depth: u32,
+    source: Source,
 }
 
-impl Program<'_> {
-    /// `in_cie` has the registers that the CIE describes, unless `code` is the CIE's own.
-    fn run<A: Arch>(
-        &mut self,
-        mut code: Bytes<'_>,
-        row: &mut Row<A>,
-        in_cie: Option<RegisterMask>,
-    ) -> Option<()> {
-        // A remembered state is never stored, for that would take a row of stack each. The
-        // instructions up to its restoration are skipped, since they would be undone. If the target
-        // turns out to lie among them, they are run after all, and the state is never needed.
-        let (mut skip_depth, mut skip_start, mut unrestored) = (0u32, (code, self.location), 0);
-        loop {
-            if code.data().is_empty() || self.location > self.target {
-                if skip_depth == 0 {
-                    return Some(());
-                }
-                unrestored = Some(unrestored + 1).filter(|&count| count <= MAX_REMEMBERED)?;
-                ((code, self.location), skip_depth) = (skip_start, 0);
-                continue;
-            }
-            row.start = self.location;
-            match self.decode::<A>(&mut code)? {
-                Operation::Advance(distance) => {
-                    self.location = self.location.checked_add(distance)?
-                }
-                Operation::SetLocation(address) => {
-                    self.location = Some(address).filter(|&to| to >= self.location)?
-                }
-                Operation::RememberState => {
-                    if skip_depth == 0 {
-                        skip_start = (code, self.location);
-                    }
-                    skip_depth = skip_depth.checked_add(1)?;
-                }
-                Operation::RestoreState => skip_depth = skip_depth.checked_sub(1)?,
-                _ if skip_depth > 0 => {}
-                Operation::DefineCfa(base, offset) => self.define_cfa(row, base, offset),
-                Operation::CfaRegister(base) => self.define_cfa(row, base, self.cfa_offset),
-                Operation::CfaOffset(offset) => match row.cfa {
-                    CfaRule::Offset { base, .. } => self.define_cfa(row, Some(base), offset),
-                    _ => self.cfa_offset = offset,
-                },
-                Operation::CfaExpression(span) => row.cfa = CfaRule::Expression(span),
-                Operation::Set(Some(register), rule) => row.set(register, rule),
-                Operation::Restore(Some(register)) if in_cie?.contains(register) => {
-                    row.set(register, self.initial_rule::<A>(register)?);
-                }
-                Operation::Restore(Some(register)) => {
-                    row.registers[register.index()] = RegisterRule::SameValue;
-                    row.described = row.described.without(register);
-                }
-                Operation::Set(None, _) | Operation::Restore(None) | Operation::Nothing => {}
-            }
-        }
-    }
+/// Whose instructions are running.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Cie,
+    /// With the registers that its CIE describes.
+    Fde { in_cie: RegisterMask },
+    /// The CIE's once more, for one register's rule. That is rare, and spares the stack a row.
+    CieFor(Register),
+}
 
-    /// Reads the CIE again, which is rarely needed, to spare the stack a second row.
-    #[cold]
-    fn initial_rule<A: Arch>(&self, register: Register) -> Option<RegisterRule> {
-        let (mut code, mut found) = (self.cie.instructions, None);
-        while !code.data().is_empty() {
-            if let Operation::Set(Some(other), rule) = self.decode::<A>(&mut code)?
-                && other == register
-            {
-                found = Some(rule);
+impl<A: Arch> Program<'_, A> {
+    fn run(&mut self, mut code: Bytes<'_>) -> Option<()> {
+        let mut skip_start = (code, self.location);
+        for _ in 0..=MAX_REMEMBERED {
+            while !code.data().is_empty() && self.location <= self.target {
+                self.row.start = self.location;
+                let before = self.skip_depth;
+                self.execute(&mut code)?;
+                if before == 0 && self.skip_depth == 1 {
+                    skip_start = (code, self.location);
+                }
             }
+            if self.skip_depth == 0 {
+                return Some(());
+            }
+            // The target lies among the skipped instructions, so their state is never restored.
+            ((code, self.location), self.skip_depth) = (skip_start, 0);
         }
-        found
-    }
-
-    fn define_cfa<A: Arch>(&mut self, row: &mut Row<A>, base: Option<Register>, offset: i64) {
-        self.cfa_offset = offset;
-        row.cfa = base.map_or(CfaRule::Undefined, |base| CfaRule::Offset { base, offset });
+        None
     }
 
     #[inline(always)]
-    fn decode<A: Arch>(&self, code: &mut Bytes<'_>) -> Option<Operation> {
-        use Operation::*;
+    fn execute(&mut self, code: &mut Bytes<'_>) -> Option<()> {
         let opcode = code.byte()?;
         let operand = opcode & 0x3f;
-        Some(match DwCfa(if opcode == operand { opcode } else { opcode - operand }) {
+        match DwCfa(if opcode == operand { opcode } else { opcode - operand }) {
             dw::DW_CFA_advance_loc => self.advance(operand.into())?,
-            dw::DW_CFA_offset => Set(
-                A::from_dwarf(operand.into()),
-                RegisterRule::Offset(self.scale(code.unsigned()? as i64)?),
-            ),
-            dw::DW_CFA_restore => Restore(A::from_dwarf(operand.into())),
-            dw::DW_CFA_def_cfa_offset => CfaOffset(code.unsigned()? as i64),
-            dw::DW_CFA_def_cfa => DefineCfa(register::<A>(code)?, code.unsigned()? as i64),
-            dw::DW_CFA_def_cfa_register => CfaRegister(register::<A>(code)?),
+            dw::DW_CFA_offset => {
+                let rule = RegisterRule::Offset(self.scale(code.unsigned()? as i64)?);
+                self.set(A::from_dwarf(operand.into()), rule);
+            }
+            dw::DW_CFA_restore => self.restore(A::from_dwarf(operand.into()))?,
+            dw::DW_CFA_def_cfa_offset => self.move_cfa(code.unsigned()? as i64),
+            dw::DW_CFA_def_cfa => self.define_cfa(register::<A>(code)?, code.unsigned()? as i64),
+            dw::DW_CFA_def_cfa_register => self.define_cfa(register::<A>(code)?, self.cfa_offset),
             dw::DW_CFA_advance_loc1 => self.advance(code.byte()?.into())?,
             dw::DW_CFA_advance_loc2 => self.advance(u16::from_le_bytes(code.array()?).into())?,
-            dw::DW_CFA_remember_state => RememberState,
-            dw::DW_CFA_restore_state => RestoreState,
-            dw::DW_CFA_nop => Nothing,
-            opcode => return self.decode_rare::<A>(opcode, code),
-        })
+            dw::DW_CFA_remember_state => self.skip_depth = self.skip_depth.checked_add(1)?,
+            dw::DW_CFA_restore_state => self.skip_depth = self.skip_depth.checked_sub(1)?,
+            dw::DW_CFA_nop => {}
+            opcode => code.out_of_line(|copy| self.execute_rare(opcode, copy))?,
+        }
+        Some(())
     }
 
     #[inline(never)]
-    fn decode_rare<A: Arch>(&self, opcode: DwCfa, code: &mut Bytes<'_>) -> Option<Operation> {
-        use Operation::*;
-        Some(match opcode {
+    fn execute_rare(&mut self, opcode: DwCfa, code: &mut Bytes<'_>) -> Option<()> {
+        match opcode {
             dw::DW_CFA_advance_loc4 => self.advance(u32::from_le_bytes(code.array()?).into())?,
             dw::DW_CFA_set_loc => match code.pointer(self.cie.address_encoding)? {
-                Pointer::Direct(address) => SetLocation(address),
-                Pointer::Indirect(_) => return None,
+                Pointer::Direct(address) if address >= self.location => self.location = address,
+                _ => return None,
             },
             dw::DW_CFA_def_cfa_sf => {
-                DefineCfa(register::<A>(code)?, self.scale(code.signed()?)?.into())
+                self.define_cfa(register::<A>(code)?, self.scale(code.signed()?)?.into());
             }
-            dw::DW_CFA_def_cfa_offset_sf => CfaOffset(self.scale(code.signed()?)?.into()),
-            dw::DW_CFA_def_cfa_expression => CfaExpression(self.span(code)?),
-            dw::DW_CFA_restore_extended => Restore(register::<A>(code)?),
-            dw::DW_CFA_GNU_args_size => code.unsigned().map(|_| Nothing)?,
+            dw::DW_CFA_def_cfa_offset_sf => self.move_cfa(self.scale(code.signed()?)?.into()),
+            dw::DW_CFA_def_cfa_expression => {
+                self.set_cfa(CfaRule::Expression(self.span(code)?), self.cfa_offset);
+            }
+            dw::DW_CFA_restore_extended => self.restore(register::<A>(code)?)?,
+            dw::DW_CFA_GNU_args_size => _ = code.unsigned()?,
             // Every return address is stripped, signed or not.
             dw::DW_CFA_AARCH64_negate_ra_state | DW_CFA_AARCH64_NEGATE_RA_STATE_WITH_PC
-                if A::LINK.is_some() =>
-            {
-                Nothing
-            }
-            _ => Set(register::<A>(code)?, self.register_rule::<A>(opcode, code)?),
-        })
+                if A::LINK.is_some() => {}
+            _ => self.set(register::<A>(code)?, self.register_rule(opcode, code)?),
+        }
+        Some(())
     }
 
-    fn register_rule<A: Arch>(&self, opcode: DwCfa, code: &mut Bytes<'_>) -> Option<RegisterRule> {
+    fn register_rule(&self, opcode: DwCfa, code: &mut Bytes<'_>) -> Option<RegisterRule> {
         use RegisterRule::*;
         Some(match opcode {
             dw::DW_CFA_undefined => Undefined,
@@ -203,8 +159,65 @@ impl Program<'_> {
     }
 
     #[inline]
-    fn advance(&self, units: u64) -> Option<Operation> {
-        units.checked_mul(self.cie.code_factor).map(Operation::Advance)
+    fn advance(&mut self, units: u64) -> Option<()> {
+        self.location = self.location.checked_add(units.checked_mul(self.cie.code_factor)?)?;
+        Some(())
+    }
+
+    #[inline]
+    fn define_cfa(&mut self, base: Option<Register>, offset: i64) {
+        let rule = base.map_or(CfaRule::Undefined, |base| CfaRule::Offset { base, offset });
+        self.set_cfa(rule, offset);
+    }
+
+    #[inline]
+    fn move_cfa(&mut self, to: i64) {
+        if self.changes_cfa() {
+            self.cfa_offset = to;
+            if let CfaRule::Offset { offset, .. } = &mut self.row.cfa {
+                *offset = to;
+            }
+        }
+    }
+
+    #[inline]
+    fn set_cfa(&mut self, rule: CfaRule, offset: i64) {
+        if self.changes_cfa() {
+            (self.row.cfa, self.cfa_offset) = (rule, offset);
+        }
+    }
+
+    #[inline]
+    fn changes_cfa(&self) -> bool {
+        self.skip_depth == 0 && !matches!(self.source, Source::CieFor(_))
+    }
+
+    /// A register of `None` is one that is not tracked.
+    #[inline]
+    fn set(&mut self, register: Option<Register>, rule: RegisterRule) {
+        if let Some(register) = register.filter(|_| self.skip_depth == 0)
+            && !matches!(self.source, Source::CieFor(wanted) if wanted != register)
+        {
+            self.row.set(register, rule);
+        }
+    }
+
+    #[inline]
+    fn restore(&mut self, register: Option<Register>) -> Option<()> {
+        let Some(register) = register.filter(|_| self.skip_depth == 0) else { return Some(()) };
+        let Source::Fde { in_cie } = self.source else { return None };
+        if in_cie.contains(register) {
+            return self.restore_from_cie(register);
+        }
+        self.row.registers[register.index()] = RegisterRule::SameValue;
+        self.row.described = self.row.described.without(register);
+        Some(())
+    }
+
+    #[cold]
+    fn restore_from_cie(&mut self, register: Register) -> Option<()> {
+        let source = Source::CieFor(register);
+        Program { row: &mut *self.row, source, ..*self }.run(self.cie.instructions)
     }
 
     #[inline]
@@ -222,7 +235,7 @@ impl Program<'_> {
 }
 
 /// Reads a register's number. The inner `None` is a register that is not tracked.
-#[inline]
+#[inline(always)]
 fn register<A: Arch>(code: &mut Bytes<'_>) -> Option<Option<Register>> {
     Some(A::from_dwarf(code.unsigned()?.try_into().ok()?))
 }

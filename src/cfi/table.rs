@@ -117,30 +117,35 @@ impl<'a> SearchTable<'a> {
     #[inline]
     pub(crate) fn nearest(&self, address: u64) -> Option<u64> {
         const GUESSES: usize = 3;
+        const BLOCK: usize = 1024;
         let target = address.wrapping_sub(self.code_base) as i64;
         let start = |pair: &[u8; 8]| i64::from(i64::from_le_bytes(*pair) as i32);
-        // Procedures are spread evenly enough for a few guesses to do most of the search, which
-        // spares the cache misses and page faults of its first steps.
+        // Procedures are spread evenly enough for a guess to find the right block, which spares
+        // the page faults of a binary search's first steps. Its last steps, inside a fixed block,
+        // keep meeting the same cache lines.
         let mut pairs = self.pairs;
         for _ in 0..GUESSES {
-            let [first, _, .., last] = pairs else { break };
-            let Some(width) =
-                Some(start(last) - start(first)).filter(|&width| width > 0 && pairs.len() > 32)
-            else {
+            let [first, .., last] = pairs else { break };
+            let width = start(last) - start(first);
+            if pairs.len() <= 2 * BLOCK || width <= 0 {
                 break;
-            };
-            let share = (target.saturating_sub(start(first)).clamp(0, width) << 20) / width;
-            let (guess, margin) =
-                ((share as usize * (pairs.len() - 1)) >> 20, 4 + pairs.len() / 256);
-            let (low, high) = (guess.saturating_sub(margin), (guess + margin).min(pairs.len() - 1));
+            }
+            let distance = target.saturating_sub(start(first)).clamp(0, width - 1);
+            let guess = (distance as u64 * (pairs.len() as u64 - 1) / width as u64) as usize;
+            let low = guess - guess % BLOCK;
+            let high = (low + BLOCK).min(pairs.len() - 1);
             pairs = match (start(&pairs[low]) <= target, start(&pairs[high]) <= target) {
                 (false, _) => &pairs[..low],
                 (true, false) => &pairs[low..high],
                 (true, true) => &pairs[high..],
             };
         }
-        let pair =
-            pairs.get(pairs.partition_point(|pair| start(pair) <= target).checked_sub(1)?)?;
+        // Four ways at a time, so that the loads, which often miss the processor's caches, overlap.
+        while let quarter @ 1.. = pairs.len() / 4 {
+            let passed = (1..4).filter(|part| start(&pairs[part * quarter]) <= target).count();
+            pairs = &pairs[passed * quarter..][..pairs.len() - 3 * quarter];
+        }
+        let pair = pairs.iter().rfind(|pair| start(pair) <= target)?;
         Some(self.fde_base.wrapping_add_signed(i64::from_le_bytes(*pair) >> 32))
     }
 }

@@ -3,7 +3,7 @@
 use super::{packed, stub};
 use crate::arch::{Arch, Role};
 use crate::cache::Rule;
-use crate::cfi::{RegisterRule, Row};
+use crate::cfi::{RegisterRule, Row, Table};
 use crate::error::Error;
 use crate::pc::Pc;
 use crate::space::AddressSpace;
@@ -19,16 +19,8 @@ pub(crate) struct Rules {
 pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
     let address = pc.instruction();
     let mut may_be_planted = true;
-    let mut row = Row::<A>::default();
-    let from_cfi = space.with_table(address, |table| {
-        let procedure = super::row::fill(&mut row, pc, table, space)?;
-        may_be_planted = row.is_signal_frame || procedure.end == pc.address;
-        Ok(match row.registers[row.return_address.index()] {
-            RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
-            _ if row.is_signal_frame || !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
-            _ => packed::pack(&row, pc.is_exact),
-        })
-    });
+    let from_cfi =
+        space.with_table(address, |table| read_table::<A, S>(table, pc, space, &mut may_be_planted));
 
     // The kernel and `makecontext` plant return addresses that follow no call. The byte before one
     // is padding or the end of a stranger, so the CFI found there says nothing.
@@ -50,4 +42,22 @@ pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
         (_, Err(_)) => special(Rule::UNPACKED),
     };
     Rules { link, saves, are_final: !matches!(from_cfi, Err(Error::System(_))) }
+}
+
+/// Not inlined, so that the row is off the stack while its table is being searched for.
+#[inline(never)]
+fn read_table<A: Arch, S: AddressSpace>(
+    table: &Table<'_>,
+    pc: Pc,
+    space: &S,
+    may_be_planted: &mut bool,
+) -> Result<(Rule, Rule), Error> {
+    let mut row = Row::<A>::default();
+    let procedure = super::row::fill(&mut row, pc, table, space)?;
+    *may_be_planted = row.is_signal_frame || procedure.end == pc.address;
+    Ok(match row.registers[row.return_address.index()] {
+        RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
+        _ if row.is_signal_frame || !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
+        _ => packed::pack(&row, pc.is_exact),
+    })
 }

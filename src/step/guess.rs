@@ -178,11 +178,13 @@ impl<A: Arch, S: AddressSpace> Guess<'_, A, S> {
 /// A guess on aarch64 gives only a lower bound for the caller's stack pointer. But the frame
 /// pointer leads to the caller's own `record`, and its rule says how far above sp that lies.
 fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl AddressSpace) -> Option<u64> {
-    let sp = match lookup::rule::<A>(space, Pc::after_call(caller.ip), Part::Link) {
+    let pc = Pc::after_call(caller.ip);
+    let sp = match lookup::rule::<A>(space, pc, Part::Link) {
         Rule::SIGNAL_RETURN => super::signal::sp_under_record::<A>(record, caller.sp, space)?,
+        Rule::UNPACKED => record.wrapping_sub(super::row::record_height::<A>(pc, space)?),
         rule => {
             let link = rule.is_packed().then(|| A::link(rule))?;
-            let has_record = !link.from_fp && link.fp.is_saved && link.ip.is_saved;
+            let has_record = !link.from_fp && link.fp.is_saved;
             has_record.then(|| record.wrapping_add(link.fp.depth).wrapping_sub(link.above_sp))?
         }
     };

@@ -1,12 +1,11 @@
 //! The fast way: a frame whose layout fits a cached rule.
 
-use crate::arch::{Arch, Layout, Link, Save};
+use crate::arch::{Arch, Layout, Link};
 use crate::cache::{Part, Rule, lookup};
 use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
-use crate::registers::{Register, RegisterMask};
 use crate::space::AddressSpace;
 use crate::state::{Caller, State};
 
@@ -50,7 +49,7 @@ fn apply<A: Arch>(
     let caller = follow(link, frame.sp(), fp, &read, space)?;
     let saves = saves_of::<A>(rule, saves)?;
     frame.return_to(caller, FoundBy::Cfi);
-    note_saves(frame, rule, saves, caller.sp);
+    frame.note_saves(rule, saves, caller.sp);
     Some(())
 }
 
@@ -61,18 +60,6 @@ fn saves_of<A: Arch>(link: Rule, look_up: impl FnOnce() -> Option<Rule>) -> Opti
     } else {
         Some(link)
     }
-}
-
-#[inline(always)]
-fn note_saves<A: Arch>(frame: &mut State<A>, link: Rule, saves: Rule, cfa: u64) {
-    let mut saved = RegisterMask::NONE;
-    let mut note = |register: Register, save: Save| {
-        frame.note_save(register, cfa, save);
-        saved = saved.with_if(register, save.is_saved);
-    };
-    note(A::FP, A::link(link).fp);
-    A::saves(link, saves, note);
-    frame.mark_saved(saved);
 }
 
 /// Like [`step`], for a frame that was interrupted with its return address still in the link
@@ -93,7 +80,7 @@ fn step_from_leaf<A: Arch>(
     };
     frame.check_progress(caller, false).ok()?;
     frame.return_by_link(link_register, caller, FoundBy::Cfi);
-    note_saves(frame, rule, saves, caller.sp);
+    frame.note_saves(rule, saves, caller.sp);
     Some(())
 }
 

@@ -21,17 +21,38 @@ pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl AddressSpace) -> Resul
     with_row(frame.pc(), space, |row, table| BoundRow { row, table, frame, space }.cfa())
 }
 
+/// How far above its stack pointer the frame at `pc` has saved the frame pointer.
+#[inline(never)]
+pub(super) fn record_height<A: Arch>(pc: Pc, space: &impl AddressSpace) -> Option<u64> {
+    let height = |row: &Row<A>| match (row.cfa, row.registers[A::FP.index()]) {
+        (CfaRule::Offset { base, offset }, RegisterRule::Offset(slot)) if base == A::SP => {
+            Some(offset.wrapping_add(slot.into()) as u64)
+        }
+        _ => None,
+    };
+    with_row(pc, space, |row, _| Ok(height(row))).ok()?
+}
+
 #[inline]
 fn with_row<A: Arch, T>(
     pc: Pc,
     space: &impl AddressSpace,
     use_row: impl FnOnce(&Row<A>, &Table<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    space.with_table(pc.instruction(), |table| with_row_of(table, pc, space, use_row))
+}
+
+/// Not inlined, so that the row is off the stack while its table is being searched for.
+#[inline(never)]
+fn with_row_of<A: Arch, T>(
+    table: &Table<'_>,
+    pc: Pc,
+    space: &impl AddressSpace,
+    use_row: impl FnOnce(&Row<A>, &Table<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
     let mut row = Row::default();
-    space.with_table(pc.instruction(), |table| {
-        fill(&mut row, pc, table, space)?;
-        use_row(&row, table)
-    })
+    fill(&mut row, pc, table, space)?;
+    use_row(&row, table)
 }
 
 /// Rules read the frame's registers, so they write to a copy.

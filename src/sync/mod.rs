@@ -9,9 +9,9 @@ mod try_lock;
 
 use std::sync::atomic::{self, AtomicU64};
 
-pub(crate) use readers::Readers;
+pub(crate) use readers::{Readers, Reading};
 pub(crate) use seqlock::SeqLock;
-pub(crate) use try_lock::{Exclusive, TryLock};
+pub(crate) use try_lock::{Exclusive, Shared, TryLock};
 
 impl<const N: usize> SeqLock<N> {
     pub const fn new() -> Self {

@@ -145,7 +145,7 @@ fn alternate(
         } else if !output.push(frame.pc().address) {
             return Ok(TraceEnd::BufferFull);
         }
-        if !cursor::step(frame, space)? {
+        if !cursor::step_by_rule(frame, space)? {
             return Ok(TraceEnd::Complete);
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::sys;
 use crate::jit::{Code, Node, Tree};
-use crate::sync::{Readers, bucket};
+use crate::sync::{Readers, Reading, bucket};
 
 const STRIPES: usize = 16;
 
@@ -21,15 +21,29 @@ struct Versions {
     retired: VecDeque<(u64, Tree)>,
 }
 
-/// Calls `use_code` with the registered code that holds `address`.
-#[inline]
-pub(super) fn with<T>(address: u64, use_code: impl FnOnce(Option<&Code>) -> T) -> T {
-    let is_in_use = !ROOT.load(Ordering::Relaxed).is_null();
-    let reading = is_in_use.then(|| READERS.enter(bucket(sys::thread_descriptor(), STRIPES)));
+/// Registered code, which is not freed while this lives.
+pub(super) struct Found {
+    code: &'static Code,
+    _reading: Reading<'static>,
+}
+
+impl Found {
+    pub fn code(&self) -> &Code {
+        self.code
+    }
+}
+
+/// The registered code that holds `address`.
+#[inline(never)]
+pub(super) fn find(address: u64) -> Option<Found> {
+    if ROOT.load(Ordering::Relaxed).is_null() {
+        return None;
+    }
+    let reading = READERS.enter(bucket(sys::thread_descriptor(), STRIPES));
     // SAFETY: A tree is immutable, and is not dropped while a reader that could have loaded its
-    // root is counted. This one is until the function returns.
-    let root = reading.as_ref().and_then(|_| unsafe { ROOT.load(Ordering::Acquire).as_ref() });
-    use_code(root.and_then(|root| root.overlapping(address, address)))
+    // root is counted. This one is for as long as the reference can be reached.
+    let root = unsafe { ROOT.load(Ordering::Acquire).as_ref() }?;
+    Some(Found { code: root.overlapping(address, address)?, _reading: reading })
 }
 
 /// Replaces the tree with what `change` makes of it. Waits for other writers, never for a walker.

@@ -98,7 +98,7 @@ impl Image {
 
     /// The loaded segment that holds `address`, if it has `permission`.
     #[inline]
-    pub fn segment_at(&self, address: u64, permission: elf::ProgramFlags) -> Option<&Segment> {
+    pub fn segment_at(&self, address: u64, permission: elf::ProgramFlags) -> Option<&'static Segment> {
         self.loads()
             .find(|load| self.range_of(load).contains(&address))
             .filter(|load| load.p_flags.get(Le).contains(permission))

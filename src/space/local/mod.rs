@@ -110,22 +110,37 @@ impl ThisProcess {
         Some(self.checked.get(..self.transient_count.get())?.iter().map(Cell::get))
     }
 
-    /// The file with code at `address`.
     #[inline(never)]
+    fn find_table(&self, address: u64) -> Result<tables::Source, Error> {
+        if self.cache.get().is_none() {
+            self.cache.set(rules::count_table_read());
+        }
+        match self.locate_code(address) {
+            Some(loaded) => tables::Source::of(&loaded),
+            None => generated::find(address)
+                .map(tables::Source::Generated)
+                .ok_or(Error::NoUnwindInfo(address)),
+        }
+    }
+
+    /// The file with code at `address`.
+    #[inline]
     fn locate_code(&self, address: u64) -> Option<Loaded> {
         match self.latest_code.get() {
             Some((code, loaded)) if code.holds(address) => Some(loaded),
-            _ => {
-                let loaded = modules::locate(address)?;
-                let segment = loaded.image.segment_at(address, elf::PF_X)?;
-                if segment.p_flags.get(LittleEndian).contains(elf::PF_R) {
-                    // SAFETY: The segment is readable, and its file stays loaded during the walk.
-                    let code = unsafe { Window::new(loaded.image.range_of(segment)) };
-                    self.latest_code.set(Some((code, loaded)));
-                }
-                Some(loaded)
-            }
+            _ => self.locate_other_code(address),
         }
+    }
+
+    #[inline(never)]
+    fn locate_other_code(&self, address: u64) -> Option<Loaded> {
+        let (loaded, segment) = modules::locate_code(address)?;
+        if segment.p_flags.get(LittleEndian).contains(elf::PF_R) {
+            // SAFETY: The segment is readable, and its file stays loaded during the walk.
+            let code = unsafe { Window::new(loaded.image.range_of(segment)) };
+            self.latest_code.set(Some((code, loaded)));
+        }
+        Some(loaded)
     }
 }
 
@@ -152,15 +167,7 @@ impl AddressSpace for ThisProcess {
         address: u64,
         use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        if self.cache.get().is_none() {
-            self.cache.set(rules::count_table_read());
-        }
-        match self.locate_code(address) {
-            Some(loaded) => tables::with_table(&loaded, address, use_table),
-            None => generated::with(address, |code| {
-                use_table(&code.ok_or(Error::NoUnwindInfo(address))?.table())
-            }),
-        }
+        use_table(&self.find_table(address)?.table())
     }
 
     #[inline(never)]
@@ -199,7 +206,7 @@ impl AddressSpace for ThisProcess {
         }
         let tenure = match self.locate_code(address) {
             Some(loaded) => loaded.tenure,
-            None => generated::with(address, |code| code?.alias)
+            None => generated::find(address).and_then(|found| found.code().alias)
                 .map_or(Tenure::Unknown, Tenure::Transient),
         };
         let count = self.transient_count.get();

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use super::ALIASES;
-use super::image::Image;
+use super::image::{Image, Segment};
 use super::loader::{self, Listing};
 use super::program::Program;
 use super::sys::{self, PAGE};
@@ -43,8 +43,9 @@ pub(super) fn locate(address: u64) -> Option<Loaded> {
 /// Like [`locate`], for an address in one of the file's executable segments. Code anywhere else
 /// was generated at run time, even if into one of the file's arrays.
 #[inline]
-pub(super) fn locate_code(address: u64) -> Option<Loaded> {
-    locate(address).filter(|loaded| loaded.image.segment_at(address, object::elf::PF_X).is_some())
+pub(super) fn locate_code(address: u64) -> Option<(Loaded, &'static Segment)> {
+    let loaded = locate(address)?;
+    Some((loaded, loaded.image.segment_at(address, object::elf::PF_X)?))
 }
 
 #[inline(never)]

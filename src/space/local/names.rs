@@ -17,35 +17,28 @@ static INDEXES: Shelf = Shelf::new();
 
 /// The name for `address`, with the offset of `ip` in that procedure.
 pub(crate) fn proc_name(address: u64, ip: u64, buffer: &mut [u8]) -> Result<ProcName<'_>, Error> {
-    let Some(loaded) = modules::locate_code(address) else {
-        return generated::with(address, |code| {
-            let (start, name) =
-                code.and_then(|code| code.name_at(address)).ok_or(Error::NoName(address))?;
-            Ok(ProcName::copied(name.as_bytes(), ip.wrapping_sub(start), buffer))
-        });
+    let no_name = Error::NoName(address);
+    let Some((loaded, _)) = modules::locate_code(address) else {
+        let found = generated::find(address).ok_or(no_name)?;
+        let (start, name) = found.code().name_at(address).ok_or(no_name)?;
+        return Ok(ProcName::copied(name.as_bytes(), ip.wrapping_sub(start), buffer));
     };
-    let bias = loaded.image.bias;
-    INDEXES.with(
-        loaded.content,
-        || build_index(&loaded),
-        |index| {
-            let symbol = SymbolIndex::built(index.words())
-                .and_then(|index| index.find(address.wrapping_sub(bias)));
-            let Symbol { name, start, size } = symbol.ok_or(Error::NoName(address))?;
-            let start = start.wrapping_add(bias);
-            if size == 0 && address != start && !shares_procedure(&loaded, start, address) {
-                return Err(Error::NoName(address));
-            }
-            Ok(ProcName::copied(name, ip.wrapping_sub(start), buffer))
-        },
-    )
+    let (bias, index) = (loaded.image.bias, INDEXES.get(loaded.content, || build_index(&loaded))?);
+    let symbol =
+        SymbolIndex::built(index.words()).and_then(|index| index.find(address.wrapping_sub(bias)));
+    let Symbol { name, start, size } = symbol.ok_or(no_name)?;
+    let start = start.wrapping_add(bias);
+    if size == 0 && address != start && !shares_procedure(&loaded, start, address) {
+        return Err(no_name);
+    }
+    Ok(ProcName::copied(name, ip.wrapping_sub(start), buffer))
 }
 
 /// A symbol without a size reaches as far as its FDE does. Past that lies a stranger.
 #[inline(never)]
 fn shares_procedure(loaded: &Loaded, start: u64, address: u64) -> bool {
-    tables::with_table(loaded, address, |table| Ok(table.fde(address)?.range().contains(&start)))
-        == Ok(true)
+    let Ok(source) = tables::Source::of(loaded) else { return false };
+    source.table().fde(address).is_ok_and(|fde| fde.range().contains(&start))
 }
 
 #[inline(never)]

@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 
 use super::sys::Pages;
 use crate::error::Error;
-use crate::sync::{TryLock, bucket};
+use crate::sync::{Shared, TryLock, bucket};
 
 /// A fixed number of indexes, by key. Two threads that need the same one at the same time both
 /// build it, since neither may wait.
@@ -32,31 +32,56 @@ impl Shelf {
         )
     }
 
-    /// Calls `use_index` with the index for `key`, which is built if need be. Without a key it is
-    /// built for this one use.
+    /// The index for `key`, which is built if need be. Without a key it is built for this one use.
     #[inline]
-    pub fn with<T>(
-        &self,
+    pub fn get(
+        &'static self,
         key: Option<u64>,
         build: impl FnOnce() -> Result<Built, Error>,
-        use_index: impl FnOnce(&Pages) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    ) -> Result<Index, Error> {
         let places = &self.0[bucket(key.unwrap_or(0), self.0.len())];
         let shelved = places.iter().find_map(|place| {
             let (key, guard) = (key?, place.lock.share()?);
-            // SAFETY: The shared lock is held, and kept beside the reference.
+            // SAFETY: The shared lock is held, and kept beside the reference, which never
+            // leaves the `Index`.
             let (found, pages) = unsafe { &*place.item.get() }.as_ref()?;
-            (*found == key).then_some((pages, guard))
+            (*found == key).then_some(Index(Holding::Shelved { pages, _guard: guard }))
         });
-        let mut fresh = None;
-        let result = use_index(match &shelved {
-            Some((pages, _guard)) => pages,
-            None => &fresh.insert(build()?).pages,
-        });
-        if let (Some(key), Some(Built { pages, is_final: true })) = (key, fresh) {
-            put(places, key, pages);
+        if let Some(index) = shelved {
+            return Ok(index);
         }
-        result
+        let Built { pages, is_final } = build()?;
+        let home = key.filter(|_| is_final).map(|key| (places, key));
+        Ok(Index(Holding::New { pages: Some(pages), home }))
+    }
+}
+
+/// An index that is in use.
+pub(super) struct Index(Holding);
+
+enum Holding {
+    Shelved { pages: &'static Pages, _guard: Shared<'static> },
+    /// It goes to its `home` afterwards.
+    New { pages: Option<Pages>, home: Option<(&'static [Place; 4], u64)> },
+}
+
+impl Index {
+    #[inline]
+    pub fn words(&self) -> &[u64] {
+        match &self.0 {
+            Holding::Shelved { pages, .. } => pages.words(),
+            Holding::New { pages, .. } => pages.as_ref().map_or(&[], Pages::words),
+        }
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        if let Holding::New { pages, home: Some((places, key)) } = &mut self.0
+            && let Some(pages) = pages.take()
+        {
+            put(places, *key, pages);
+        }
     }
 }
 

@@ -4,8 +4,9 @@ use object::LittleEndian as Le;
 use object::elf;
 
 use super::file::{ElfFile, unless_permanent};
+use super::generated;
 use super::modules::Loaded;
-use super::shelf::{Built, Shelf};
+use super::shelf::{Built, Index, Shelf};
 use super::sys::Pages;
 use crate::cfi::{Bytes, SearchTable, Table};
 use crate::error::Error;
@@ -14,49 +15,48 @@ use crate::error::Error;
 static INDEXES: Shelf = Shelf::new();
 const HEADER_WORDS: usize = 3;
 
-#[inline]
-pub(super) fn with_table<T>(
-    loaded: &Loaded,
-    address: u64,
-    use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let image = &loaded.image;
-    let header = image
-        .find(elf::PT_GNU_EH_FRAME)
-        .and_then(|segment| SearchTable::from_header(image.contents(segment)?));
-    let frames = header.and_then(|(frames, _)| image.bytes_from(frames));
-    if let (Some(frames), Some((_, Some(search)))) = (frames, header) {
-        return use_table(&Table { frames, search });
-    }
-    with_own_index(loaded, frames, address, use_table)
+/// An unwind table, with whatever keeps it in place.
+pub(super) enum Source {
+    Linker(Table<'static>),
+    OwnIndex { frames: Bytes<'static>, code_base: u64, index: Index },
+    Generated(generated::Found),
 }
 
-#[cold]
-#[inline(never)]
-fn with_own_index<T>(
-    loaded: &Loaded,
-    frames: Option<Bytes<'_>>,
-    address: u64,
-    use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
-) -> Result<T, Error> {
-    let image = &loaded.image;
-    INDEXES.with(
-        loaded.content,
-        || build_index(loaded, frames),
-        |index| {
-            let table =
-                index.words().split_first_chunk().and_then(|(&[start, size, count], pairs)| {
-                    let frames = section(loaded, start, size)?;
-                    let search = SearchTable::built(
-                        frames,
-                        image.range().start,
-                        pairs.get(..count as usize)?,
-                    );
-                    Some(Table { frames, search })
-                });
-            use_table(&table.ok_or(Error::NoUnwindInfo(address))?)
-        },
-    )
+impl Source {
+    #[inline]
+    pub fn of(loaded: &Loaded) -> Result<Self, Error> {
+        let image = &loaded.image;
+        let header = image
+            .find(elf::PT_GNU_EH_FRAME)
+            .and_then(|segment| SearchTable::from_header(image.contents(segment)?));
+        match (header.and_then(|(frames, _)| image.bytes_from(frames)), header) {
+            (Some(frames), Some((_, Some(search)))) => Ok(Self::Linker(Table { frames, search })),
+            (frames, _) => Self::with_own_index(loaded, frames),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn with_own_index(loaded: &Loaded, frames: Option<Bytes<'_>>) -> Result<Self, Error> {
+        let index = INDEXES.get(loaded.content, || build_index(loaded, frames))?;
+        let frames = index.words().first_chunk().and_then(|&[at, size]| section(loaded, at, size));
+        let frames = frames.unwrap_or(Bytes::new(0, &[]));
+        Ok(Self::OwnIndex { frames, code_base: loaded.image.range().start, index })
+    }
+
+    #[inline]
+    pub fn table(&self) -> Table<'_> {
+        match *self {
+            Self::Linker(table) => table,
+            Self::OwnIndex { frames, code_base, ref index } => {
+                let pairs = index.words().split_first_chunk::<HEADER_WORDS>();
+                let pairs = pairs.and_then(|(&[.., count], pairs)| pairs.get(..count as usize));
+                let search = SearchTable::built(frames, code_base, pairs.unwrap_or_default());
+                Table { frames, search }
+            }
+            Self::Generated(ref found) => found.code().table(),
+        }
+    }
 }
 
 fn section(loaded: &Loaded, file_address: u64, size: u64) -> Option<Bytes<'static>> {

@@ -24,10 +24,15 @@ pub const HANDLER: Handler = handler;
 #[unsafe(naked)]
 extern "C" fn handler(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
     naked_asm!(
+        ".cfi_startproc",
         "str x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x30, -16",
         "bl 2f",
         "bl {on_trap}",
         "ldr x30, [sp], 16",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x30",
         "2: adrp x9, {exchanges}",
         "add x9, x9, :lo12:{exchanges}",
         ".rept 2",
@@ -43,6 +48,7 @@ extern "C" fn handler(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
         "3:",
         ".endr",
         "ret",
+        ".cfi_endproc",
         on_trap = sym super::on_trap,
         exchanges = sym EXCHANGES,
     )
