@@ -36,7 +36,10 @@ pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
 /// Moves `frame` to its caller, whatever that takes.
 #[cold]
 #[inline(never)]
-pub(crate) fn step_by_rule<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<bool, Error> {
+pub(crate) fn step_by_rule<A: Arch>(
+    frame: &mut State<A>,
+    space: &impl AddressSpace,
+) -> Result<bool, Error> {
     let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
         Rule::OUTERMOST => return Ok(false),
         Rule::SIGNAL_RETURN => signal::step(frame, space),

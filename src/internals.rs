@@ -7,6 +7,7 @@ pub use crate::space::AddressSpace;
 pub use crate::symbols::{ElfSymbol, Symbol, SymbolIndex};
 
 use crate::cache::{Alias, RuleCache};
+use crate::registers::RegisterMask;
 use crate::space::{Tenure, ThisProcess};
 use crate::{Context, Error, Register, UnwindCursor};
 
@@ -38,6 +39,11 @@ pub fn pack<A: Arch>(row: &Row<A>) -> (Rule, Rule) {
 /// What a row says of a register, if it mentions it.
 pub fn rule_of<A: Arch>(row: &Row<A>, register: Register) -> Option<RegisterRule> {
     row.described.contains(register).then(|| row.registers[register.index()])
+}
+
+/// The registers in a set.
+pub fn members<A: Arch>(mask: RegisterMask) -> std::collections::HashSet<Register> {
+    mask.iter::<A>().collect()
 }
 
 /// The value of a DWARF expression. An error of `None` blames the expression itself.

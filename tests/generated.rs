@@ -1,11 +1,12 @@
 //! Code that a JIT registers and withdraws.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gimli::constants::*;
 use support::chain::{self, Function, Link, Tables};
 use support::eh_frame::{self, RA};
-use support::fixture::Mapping;
+use support::fixture::{Library, Mapping};
 use support::{process, walk};
 use unwind_cursor::__internals::generated_code_depth;
 use unwind_cursor::jit::{GeneratedCode, RegisterError, Registration};
@@ -43,15 +44,29 @@ fn check_link(link: Link, name: &str) {
     });
 }
 
-#[test]
-fn other_code_at_the_same_address_gets_its_own_rules_and_name() {
-    let memory = Mapping::new(4096);
+fn check_generations(memory: &Mapping, callers: &[Link]) {
     for (size, name) in [(32, "first"), (96, "second"), (48, "third")] {
-        let (link, registration) = generate(&memory, size, name);
+        let (link, registration) = generate(memory, size, name);
         check_link(link, name);
+        chain::run(&[&[link], callers, &[link], callers].concat(), |shadow| {
+            chain::check(&getcontext(), shadow, Tables::Present);
+        });
         drop(registration);
         assert_eq!(proc_name(memory.start, &mut []), Err(Error::NoName(memory.start)));
     }
+}
+
+#[test]
+fn other_code_at_the_same_address_gets_its_own_rules_and_name() {
+    check_generations(&Mapping::new(4096), &[]);
+}
+
+#[test]
+fn code_generated_into_a_librarys_array_is_not_taken_for_the_librarys() {
+    let library = Library::build("links.c", "gcc -O2 -DWITH_ARENA");
+    let start = library.address("arena").next_multiple_of(4096);
+    let arena = ManuallyDrop::new(Mapping { start, end: start + 4096 });
+    check_generations(&arena, &[chain::link(&library, "plain")]);
 }
 
 #[test]

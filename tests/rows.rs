@@ -7,7 +7,7 @@ use gimli::{
 };
 use object::{Object, ObjectSection};
 use unwind_cursor::__internals::{
-    Arch, Bytes, CfaRule, RegisterRule, Row, Rule, SearchTable, Table, pack, rule_of,
+    Arch, Bytes, CfaRule, RegisterRule, Row, Rule, SearchTable, Table, members, pack, rule_of,
 };
 use unwind_cursor::{aarch64::Aarch64, x86_64::X86_64};
 
@@ -149,7 +149,9 @@ fn count_packing<A: Arch>(row: &Row<A>, counts: &mut Counts) {
     let is_whole = saves != Rule::UNPACKED;
     if is_whole {
         counts.whole += 1;
-        A::saves(link, saves, |register, depth| depths.push((register, depth)));
+        let mask = A::saves(link, saves, |register, depth| depths.push((register, depth)));
+        let saved = depths[2..].iter().filter(|(_, save)| save.is_saved);
+        assert_eq!(members::<A>(mask), saved.map(|&(register, _)| register).collect());
     }
     for &register in A::REGISTERS {
         let save = depths.iter().find(|&&(saved, _)| saved == register).map(|&(_, save)| save);

@@ -64,7 +64,9 @@ struct Program<'a, A: Arch> {
 enum Source {
     Cie,
     /// With the registers that its CIE describes.
-    Fde { in_cie: RegisterMask },
+    Fde {
+        in_cie: RegisterMask,
+    },
     /// The CIE's once more, for one register's rule. That is rare, and spares the stack a row.
     CieFor(Register),
 }

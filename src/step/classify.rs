@@ -19,8 +19,8 @@ pub(crate) struct Rules {
 pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
     let address = pc.instruction();
     let mut may_be_planted = true;
-    let from_cfi =
-        space.with_table(address, |table| read_table::<A, S>(table, pc, space, &mut may_be_planted));
+    let from_cfi = space
+        .with_table(address, |table| read_table::<A, S>(table, pc, space, &mut may_be_planted));
 
     // The kernel and `makecontext` plant return addresses that follow no call. The byte before one
     // is padding or the end of a stranger, so the CFI found there says nothing.

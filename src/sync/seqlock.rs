@@ -21,6 +21,12 @@ impl<const N: usize> SeqLock<N> {
         (version.is_multiple_of(2) && self.version.load(Relaxed) == version).then_some(words)
     }
 
+    /// The first word, perhaps of a write in progress: a hint of whether to read the rest.
+    #[inline]
+    pub fn peek_first(&self) -> u64 {
+        self.words[0].load(Relaxed)
+    }
+
     /// Stores `words`, unless another write is in progress.
     pub fn write(&self, words: &[u64; N]) -> bool {
         let version = self.version.load(Relaxed) & !1;

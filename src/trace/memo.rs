@@ -24,8 +24,8 @@ const BUCKETS: usize = 512;
 #[repr(C)]
 pub(crate) struct Memo {
     len: usize,
-    /// From a frame up to this index, the chain itself loads each frame pointer that it needs.
-    loads_fp_up_to: usize,
+    /// From a frame under this index, the chain itself loads each frame pointer that it needs.
+    loads_fp_under: usize,
     /// The unloadable code in the chain, each with the index of its outermost frame.
     aliases: ArrayVec<(Alias, usize), 4>,
     /// By [`Note::bucket`], the index of the last frame to have been there.
@@ -77,7 +77,7 @@ impl Memo {
     pub(crate) const fn new() -> Self {
         Self {
             len: 0,
-            loads_fp_up_to: 0,
+            loads_fp_under: 0,
             aliases: ArrayVec::new_const(),
             by_depth: [0; BUCKETS],
             notes: [Note { depth: 0, rule: 0 }; CAPACITY],
@@ -122,7 +122,7 @@ impl Memo {
     #[inline(always)]
     pub(super) fn verify(&mut self, stack: Window, space: &ThisProcess) {
         let (mut first, mut index, mask) = (self.first(), LAST, space.address_mask());
-        self.loads_fp_up_to = CAPACITY;
+        self.loads_fp_under = CAPACITY;
         loop {
             index = self.follow_plain_links(index, first, stack, mask);
             if index <= first {
@@ -136,7 +136,7 @@ impl Memo {
             }
             index -= 1;
             let saver = self.fp_saver(first, index, stack);
-            self.loads_fp_up_to = saver.map_or(0, |(saver, _)| saver);
+            self.loads_fp_under = saver.map_or(0, |(saver, _)| saver + 1);
             if let Some((saver, slot)) = saver
                 && stack.read(slot) != Some(cfa.wrapping_sub(link.above_fp))
             {
@@ -144,9 +144,6 @@ impl Memo {
             }
         }
         self.len = CAPACITY - first;
-        if !self.aliases.is_empty() {
-            self.verify_aliases(space);
-        }
     }
 
     /// Goes inwards from the frame `index` while each callee, found without the frame pointer,
@@ -179,14 +176,15 @@ impl Memo {
         index
     }
 
+    /// Whether the code of the frames from `joint` on is what it was. This waits for a walk to
+    /// join the chain: a library that is no longer on the stack may be going, and must not be read.
     #[inline(never)]
-    fn verify_aliases(&mut self, space: &ThisProcess) {
+    fn verify_aliases(&mut self, joint: usize, space: &ThisProcess) -> bool {
         let is_stale = |&&(alias, index): &&(Alias, usize)| {
-            index >= self.first()
-                && space.tenure(self.code_address(index)) != Tenure::Transient(alias)
+            index >= joint && space.tenure(self.code_address(index)) != Tenure::Transient(alias)
         };
-        let stale = self.aliases.iter().filter(is_stale).map(|&(_, index)| index + 1).max();
-        self.forget_before(stale.unwrap_or(self.first()));
+        let stale = self.aliases.iter().find(is_stale).map(|&(_, index)| index);
+        stale.inspect(|index| self.forget_before(index + 1)).is_none()
     }
 
     fn code_address(&self, index: usize) -> u64 {
@@ -203,16 +201,21 @@ impl Memo {
 
     /// The index of the frame that a walk is `at`, if the walk will follow the chain from there.
     #[inline(always)]
-    pub(super) fn find(&self, at: Position, stack: Window, space: &ThisProcess) -> Option<usize> {
+    pub(super) fn find(
+        &mut self,
+        at: Position,
+        stack: Window,
+        space: &ThisProcess,
+    ) -> Option<usize> {
         let index =
             usize::from(self.by_depth[Note::new(stack, at.sp, Rule::UNPACKED).bucket()]).min(LAST);
         // One branch for both, since either alone is often true.
         let is_likely = (self.ips[index] == at.ip as usize) & (index + self.len >= CAPACITY);
-        let is_sure = || {
-            self.notes[index].sp(stack) == at.sp
-                && (index <= self.loads_fp_up_to || self.accepts_fp(index, at, stack, space))
-        };
-        (is_likely && is_sure()).then_some(index)
+        let is_sure = is_likely
+            && self.notes[index].sp(stack) == at.sp
+            && (index < self.loads_fp_under || self.accepts_fp(index, at, stack, space))
+            && (self.aliases.is_empty() || self.verify_aliases(index, space));
+        is_sure.then_some(index)
     }
 
     /// The chain may use the frame pointer that the walk brings along, before any frame reloads it.
@@ -263,7 +266,7 @@ impl Memo {
             caller = note;
         }
         (self.notes[first], self.len) = (caller, CAPACITY - first);
-        if !space.has_met_only_permanent_code() {
+        if !(space.has_met_only_permanent_code() && self.aliases.is_empty()) {
             self.attach_aliases(index, space);
         }
     }

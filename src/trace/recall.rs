@@ -47,7 +47,7 @@ struct Recorder<'a> {
 
 impl Observer for Recorder<'_> {
     #[inline(always)]
-    fn knows(&self, at: Position) -> Option<usize> {
+    fn knows(&mut self, at: Position) -> Option<usize> {
         self.memo.find(at, self.stack, self.space)
     }
 

@@ -36,7 +36,7 @@ pub(super) enum Stop {
 /// Watches a sprint, and may cut it short.
 pub(super) trait Observer {
     #[inline(always)]
-    fn knows(&self, _: Position) -> Option<usize> {
+    fn knows(&mut self, _: Position) -> Option<usize> {
         None
     }
 

@@ -91,6 +91,13 @@ impl Image {
             ..self.loads().map(end).max().unwrap_or(0)
     }
 
+    /// From the first executable byte to the last.
+    pub fn code_range(&self) -> Range<u64> {
+        let code = self.loads().filter(|load| load.p_flags.get(Le).contains(elf::PF_X));
+        let ranges = code.map(|load| self.range_of(load));
+        ranges.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or(0..0)
+    }
+
     pub fn header_address(&self) -> Option<u64> {
         let first = self.loads().next().filter(|load| load.p_offset.get(Le) < PAGE)?;
         Some(self.range_of(first).start.wrapping_sub(first.p_offset.get(Le)))
@@ -98,7 +105,11 @@ impl Image {
 
     /// The loaded segment that holds `address`, if it has `permission`.
     #[inline]
-    pub fn segment_at(&self, address: u64, permission: elf::ProgramFlags) -> Option<&'static Segment> {
+    pub fn segment_at(
+        &self,
+        address: u64,
+        permission: elf::ProgramFlags,
+    ) -> Option<&'static Segment> {
         self.loads()
             .find(|load| self.range_of(load).contains(&address))
             .filter(|load| load.p_flags.get(Le).contains(permission))

@@ -10,9 +10,12 @@ use super::sys::{self, PAGE};
 use crate::arch::machine;
 
 /// Offsets in `struct r_debug` and `struct link_map`, which debuggers rely on and musl shares.
+const R_VERSION: u64 = 0;
 const R_MAP: u64 = 8;
 const R_STATE: u64 = 24;
 const R_LDBASE: u64 = 32;
+/// From version 2 on, it leads to that of the next namespace of `dlmopen`.
+const R_NEXT: u64 = 40;
 const RT_DELETE: u32 = 2;
 const L_ADDR: u64 = 0;
 const L_NAME: u64 = 8;
@@ -68,7 +71,7 @@ pub(super) fn find(program: &Program, address: u64) -> Option<Listing> {
             (status == 0).then(|| Listing {
                 header: found.map_start,
                 link_map: found.link_map,
-                is_mapped: !is_unloading(program),
+                is_mapped: !may_be_unloading(program),
             })
         }
     };
@@ -82,9 +85,15 @@ pub(super) fn find(program: &Program, address: u64) -> Option<Listing> {
 }
 
 #[inline]
-fn is_unloading(program: &Program) -> bool {
-    // SAFETY: The loader's `r_debug` lives as long as the process.
-    program.debug != 0 && unsafe { machine::load(program.debug + R_STATE) } as u32 == RT_DELETE
+fn may_be_unloading(program: &Program) -> bool {
+    // SAFETY: Each `r_debug` lives as long as the process, and only its version's fields are read.
+    let field = |debug: u64, offset: u64| unsafe { machine::load(debug + offset) };
+    let next = |&debug: &u64| {
+        (field(debug, R_VERSION) as u32 >= 2).then(|| field(debug, R_NEXT)).filter(|&at| at != 0)
+    };
+    program.debug == 0
+        || std::iter::successors(Some(program.debug), next)
+            .any(|debug| field(debug, R_STATE) as u32 == RT_DELETE)
 }
 
 /// Calls `visit` with each `link_map`, its bias and the address of its dynamic section, until it

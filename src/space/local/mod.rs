@@ -204,11 +204,8 @@ impl AddressSpace for ThisProcess {
         if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
             return Tenure::Transient(alias);
         }
-        let tenure = match self.locate_code(address) {
-            Some(loaded) => loaded.tenure,
-            None => generated::find(address).and_then(|found| found.code().alias)
-                .map_or(Tenure::Unknown, Tenure::Transient),
-        };
+        let of_generated = || Some(Tenure::Transient(generated::find(address)?.code().alias?));
+        let tenure = modules::tenure(address).or_else(of_generated).unwrap_or(Tenure::Unknown);
         let count = self.transient_count.get();
         self.transient_count.set(match tenure {
             Tenure::Permanent => count,

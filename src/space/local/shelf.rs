@@ -1,6 +1,7 @@
 //! Keeps the indexes that are built from a file: of its symbols, and of its FDEs.
 
 use std::cell::UnsafeCell;
+use std::num::NonZeroU64;
 
 use super::sys::Pages;
 use crate::error::Error;
@@ -36,9 +37,10 @@ impl Shelf {
     #[inline]
     pub fn get(
         &'static self,
-        key: Option<u64>,
+        key: Option<NonZeroU64>,
         build: impl FnOnce() -> Result<Built, Error>,
     ) -> Result<Index, Error> {
+        let key = key.map(NonZeroU64::get);
         let places = &self.0[bucket(key.unwrap_or(0), self.0.len())];
         let shelved = places.iter().find_map(|place| {
             let (key, guard) = (key?, place.lock.share()?);
@@ -60,9 +62,15 @@ impl Shelf {
 pub(super) struct Index(Holding);
 
 enum Holding {
-    Shelved { pages: &'static Pages, _guard: Shared<'static> },
+    Shelved {
+        pages: &'static Pages,
+        _guard: Shared<'static>,
+    },
     /// It goes to its `home` afterwards.
-    New { pages: Option<Pages>, home: Option<(&'static [Place; 4], u64)> },
+    New {
+        pages: Option<Pages>,
+        home: Option<(&'static [Place; 4], u64)>,
+    },
 }
 
 impl Index {

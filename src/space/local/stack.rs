@@ -130,7 +130,8 @@ fn block_at(descriptor: u64, offset: u64) -> Option<(Range<u64>, u64)> {
     let [start, size, guard] =
         [0, 8, 16].map(|field| unsafe { machine::load(descriptor + offset + field) });
     let end = start.checked_add(size)?;
-    let is_believable = start >= PAGE
+    // A size as great as an address is the pointer that follows glibc's thread ID.
+    let is_believable = size < start
         && start < descriptor.saturating_sub(PAGE)
         && end.wrapping_sub(descriptor) < ABOVE_DESCRIPTOR;
     // Each word has its own odd multiplier, so that the products are made side by side.
@@ -156,7 +157,9 @@ fn find_block(descriptor: u64) -> Option<(Range<u64>, u64)> {
         if sys::is_readable(page_end) { SEARCHED } else { SEARCHED.min(page_end - descriptor) };
     let found = (8..readable.saturating_sub(23))
         .step_by(8)
-        .find_map(|offset| Some((offset, block_at(descriptor, offset)?)));
+        .filter_map(|offset| Some((offset, block_at(descriptor, offset)?)))
+        // Every thread will trust this offset, so learn it only from a block of whole pages.
+        .find(|(_, (block, _))| (block.start | block.end) % PAGE == 0);
     match found {
         Some((offset, _)) => BLOCK_OFFSET.store(offset, Relaxed),
         None => THREAD_WITHOUT_BLOCK.store(descriptor, Relaxed),

@@ -120,9 +120,18 @@ impl Library {
 
     /// Loads a library, with lazy binding.
     pub fn open(path: &Path) -> Self {
+        Self::open_in(libc::LM_ID_BASE, path)
+    }
+
+    /// Loads a library into a list of its own.
+    pub fn open_in_new_namespace(path: &Path) -> Self {
+        Self::open_in(libc::LM_ID_NEWLM, path)
+    }
+
+    fn open_in(namespace: libc::Lmid_t, path: &Path) -> Self {
         let name = CString::new(path.as_os_str().as_bytes()).unwrap();
         // SAFETY: The fixtures' constructors are harmless.
-        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
+        let handle = unsafe { libc::dlmopen(namespace, name.as_ptr(), libc::RTLD_LAZY) };
         assert!(!handle.is_null(), "cannot load {}", path.display());
         Self(handle)
     }
@@ -175,6 +184,13 @@ impl Mapping {
         };
         assert_ne!(start, libc::MAP_FAILED);
         Self { start: start as u64, end: start as u64 + len as u64 }
+    }
+
+    /// The lower and the upper half.
+    pub fn halves(self) -> (Self, Self) {
+        let (start, middle, end) = (self.start, self.start.midpoint(self.end), self.end);
+        std::mem::forget(self);
+        (Self { start, end: middle }, Self { start: middle, end })
     }
 
     /// Changes the protection of all of it.

@@ -1,7 +1,8 @@
-//! Running test code in signal handlers and on fibers.
+//! Running test code in signal handlers and on stacks of its own.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
@@ -100,6 +101,29 @@ pub fn on_fiber(stack: &Mapping, body: impl FnOnce(&libc::ucontext_t)) {
         libc::makecontext(&mut fiber, start, 0);
         with_body(|_| body(&*caller), || assert_eq!(libc::swapcontext(caller, &fiber), 0));
     }
+}
+
+/// Runs `body` on a new thread whose stack is this memory.
+pub fn on_thread(stack: Range<u64>, body: impl FnOnce() + Send) {
+    extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        // SAFETY: `on_thread` passed this, and waits for the thread.
+        unsafe { (*body.cast::<&mut dyn FnMut()>())() };
+        std::ptr::null_mut()
+    }
+    let (mut body, mut outcome) = (Some(body), Ok(()));
+    let mut once: &mut dyn FnMut() =
+        &mut || outcome = catch_unwind(AssertUnwindSafe(body.take().unwrap()));
+    // SAFETY: The stack and the closure outlive the thread.
+    unsafe {
+        let (mut attributes, mut thread) = std::mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        let size = (stack.end - stack.start) as usize;
+        libc::pthread_attr_setstack(&mut attributes, stack.start as *mut c_void, size);
+        let argument = (&raw mut once).cast();
+        assert_eq!(libc::pthread_create(&mut thread, &attributes, start, argument), 0);
+        libc::pthread_join(thread, std::ptr::null_mut());
+    }
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
 }
 
 /// Sends a signal to the thread that made it, again and again, until it is dropped.
