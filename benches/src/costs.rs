@@ -12,8 +12,11 @@ use crate::stack::{self, FUNCTIONS, Limit, Shape, Stacks};
 use crate::table::figure;
 use crate::walkers::{self, Walker, libunwind};
 
+/// Measures, and puts the result in a sentence.
+pub type Measurement = fn() -> String;
+
 /// Each measurement by its name.
-pub const ALL: [(&str, fn() -> String); 4] =
+pub const ALL: [(&str, Measurement); 4] =
     [("miss", miss), ("first trace", first_trace), ("names", names), ("two threads", two_threads)];
 
 fn miss() -> String {
