@@ -26,6 +26,8 @@ pub(crate) struct Memo {
     len: usize,
     /// From a frame under this index, the chain itself loads each frame pointer that it needs.
     loads_fp_under: usize,
+    /// How many sprints have begun since the last that the chain made faster.
+    fruitless: usize,
     /// The unloadable code in the chain, each with the index of its outermost frame.
     aliases: ArrayVec<(Alias, usize), 4>,
     /// By [`Note::bucket`], the index of the last frame to have been there.
@@ -78,6 +80,7 @@ impl Memo {
         Self {
             len: 0,
             loads_fp_under: 0,
+            fruitless: 0,
             aliases: ArrayVec::new_const(),
             by_depth: [0; BUCKETS],
             notes: [Note { depth: 0, rule: 0 }; CAPACITY],
@@ -94,6 +97,24 @@ impl Memo {
     #[inline(always)]
     pub(super) fn first(&self) -> usize {
         CAPACITY.saturating_sub(self.len)
+    }
+
+    /// Counts a sprint, and says whether it should use this. Where each stack is new, keeping the
+    /// chain only costs time. It then gets two tries in 64: one to learn, and one to pay.
+    #[inline(always)]
+    pub(super) fn is_worth_a_try(&mut self) -> bool {
+        self.fruitless += 1;
+        self.fruitless <= 6 || self.fruitless % 64 < 2
+    }
+
+    /// Notes that a sprint has joined the chain at `index`, after `steps` of its own.
+    #[inline(always)]
+    pub(super) fn note_gain(&mut self, index: usize, steps: usize) {
+        /// What checking and keeping the chain costs at the least, in steps.
+        const OVERHEAD: usize = 4;
+        if CAPACITY - index > steps + OVERHEAD {
+            self.fruitless = 0;
+        }
     }
 
     /// Whether the chain's last frame is the stack's.

@@ -20,6 +20,9 @@ pub(super) fn run(
     at: &mut Position,
     output: &mut Output<'_>,
 ) -> Stop {
+    if !memo.is_worth_a_try() {
+        return sprint::step_on(&mut Prefetcher(space), space, at, output);
+    }
     memo.verify(stack, space);
     let room = output.room().len().min(memo.first());
     let mut recorder = Recorder { memo, stack, space };
@@ -28,6 +31,7 @@ pub(super) fn run(
     output.len += count;
 
     if let Stop::Known(index) = stop {
+        memo.note_gain(index, count);
         memo.attach(new, index, space);
         return follow(memo, index, stack, space, at, output);
     }
@@ -36,7 +40,7 @@ pub(super) fn run(
         let last = memo.restart(at, stop == Stop::Outermost, stack);
         memo.attach(new, last, space);
     }
-    if stop == Stop::Full { sprint::step_on(space, at, output) } else { stop }
+    if stop == Stop::Full { sprint::step_on(&mut (), space, at, output) } else { stop }
 }
 
 struct Recorder<'a> {
@@ -54,8 +58,17 @@ impl Observer for Recorder<'_> {
     #[inline(always)]
     fn has_left(&mut self, number: usize, sp: u64, rule: Rule) {
         self.memo.note(number, sp, rule, self.stack);
+        Prefetcher(self.space).has_left(number, sp, rule);
+    }
+}
+
+struct Prefetcher<'a>(&'a ThisProcess);
+
+impl Observer for Prefetcher<'_> {
+    #[inline(always)]
+    fn has_left(&mut self, number: usize, sp: u64, _: Rule) {
         if number >= LONG_STRETCH {
-            self.space.prefetch_rules_above(sp);
+            self.0.prefetch_rules_above(sp);
         }
     }
 }
@@ -76,7 +89,7 @@ fn follow(
         return Stop::Outermost;
     }
     let recalled = output.len;
-    let stop = sprint::step_on(space, at, output);
+    let stop = sprint::step_on(&mut (), space, at, output);
     // A chain can only grow inwards. If it ends too soon, the next trace had better make another.
     if output.len - recalled > memo.len() / 2 {
         memo.clear();

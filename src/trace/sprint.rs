@@ -119,7 +119,7 @@ pub(super) fn run(
         Some((mut memo, stack)) if memo.len() / 8 <= output.room().len() => {
             super::recall::run(&mut memo, stack, space, at, output)
         }
-        _ => step_on(space, at, output),
+        _ => step_on(&mut (), space, at, output),
     };
     match (output.push(at.ip), stop) {
         (false, _) => Some(TraceEnd::BufferFull),
@@ -128,10 +128,15 @@ pub(super) fn run(
     }
 }
 
-/// Like [`step_until`], with no observer.
+/// Like [`step_until`], but adds the frames to `output`.
 #[inline(never)]
-pub(super) fn step_on(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Stop {
-    let (stop, count) = step_until(&mut (), space, at, output.room());
+pub(super) fn step_on(
+    observer: &mut impl Observer,
+    space: &ThisProcess,
+    at: &mut Position,
+    output: &mut Output<'_>,
+) -> Stop {
+    let (stop, count) = step_until(observer, space, at, output.room());
     output.len += count;
     stop
 }
