@@ -18,18 +18,29 @@ mod arch;
 mod cache;
 mod cfi;
 mod context;
+#[cfg(feature = "crash")]
+pub mod crash;
 mod cursor;
+mod demangle;
 mod error;
 mod frame;
 pub mod jit;
 mod pc;
+#[cfg(feature = "profile")]
+pub mod profile;
 mod registers;
+#[cfg(any(feature = "crash", feature = "profile"))]
+#[allow(unsafe_code)]
+mod signals;
 mod sort;
 mod space;
 mod state;
 mod step;
+#[cfg(feature = "symbolize")]
+pub mod symbolize;
 mod symbols;
 mod sync;
+mod text;
 mod trace;
 
 /// The registers of the architecture that this is compiled for.
@@ -44,6 +55,7 @@ pub use arch::{aarch64, x86_64};
 pub use cfi::ProcInfo;
 pub use context::{Context, getcontext};
 pub use cursor::UnwindCursor;
+pub use demangle::demangle;
 pub use error::Error;
 pub use frame::{FoundBy, Frame, Frames};
 pub use registers::{Location, Register};

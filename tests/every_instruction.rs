@@ -10,7 +10,10 @@ use support::{chain, process};
 use unwind_cursor::__internals::{AddressSpace, clear_rule_cache, uncached_cursor};
 use unwind_cursor::{TraceEnd, UnwindCursor, native, trace_from};
 
-/// The instructions that were checked, and those at which a walk was wrong.
+/// A debug build's walks are a hundred times slower, so it checks only a sample.
+const STRIDE: usize = if cfg!(debug_assertions) { 499 } else { 1 };
+
+/// The instructions that were stepped through, and those at which a walk was wrong.
 struct Findings {
     instructions: usize,
     /// The instruction, its caller, and what was wrong.
@@ -26,6 +29,9 @@ impl Findings {
         clear_rule_cache();
         stepper::run(&mut body, &mut |stop| {
             self.instructions += 1;
+            if !self.instructions.is_multiple_of(STRIDE) {
+                return;
+            }
             // On an instruction's first visit, one of the two cached walkers finds the cache cold.
             let verdict = match self.instructions % 2 {
                 0 => check_trace(stop).and(check_cursor(UnwindCursor::new(stop.context), stop)),
@@ -36,6 +42,10 @@ impl Findings {
                 self.wrong.push((stop.context.get_reg(native::IP).unwrap(), (caller, what)));
             }
         });
+    }
+
+    fn checked(&self) -> usize {
+        self.instructions / STRIDE
     }
 
     /// Each place where a walk was wrong, with what was wrong.
@@ -122,11 +132,10 @@ fn check_builds(compilers: &[&str], flag_sets: &[&str], instructions_each: usize
                 findings.assert_all_right(&build);
             }
         }
-        println!("figure: {} instructions of {compilers:?} are right", findings.instructions);
+        println!("figure: {} instructions of {compilers:?} are right", findings.checked());
     });
 }
 
-/// A debug build's walks are slow, so it gets by with fewer builds of the fixtures.
 const LEVELS: &[&str] = match cfg!(debug_assertions) {
     true => &["-O2"],
     false => &["-O0", "-O2", "-O2 -fno-omit-frame-pointer"],
@@ -166,12 +175,11 @@ fn every_instruction_of_rust_has_the_right_stack() {
             }
         }
         findings.assert_all_right("rust");
-        println!("figure: {} instructions of Rust are right", findings.instructions);
+        println!("figure: {} instructions of Rust are right", findings.checked());
     });
 }
 
 #[test]
-#[cfg_attr(all(debug_assertions, target_arch = "aarch64"), ignore = "slow: run in release")]
 fn exceptions_and_jumps_are_wrong_only_while_they_hand_over() {
     process::isolated(|| {
         let (mut findings, work) = (Findings::new(), Library::build("work.c", "g++ -O2"));

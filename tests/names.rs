@@ -89,7 +89,7 @@ fn symbols_are_named_only_within_their_reach() {
         [at("sizeless", 15), at("sizeless", 16)],
         [named("sizeless", 15), Err(Error::NoName(library.address("sizeless") + 16))]
     );
-    assert_eq!(at("odd_name", 0), named(r"a\u{1b}[1m\xffb", 0));
+    assert_eq!(at("odd_name", 0), named(r"a\x1b[1m\xffb", 0));
     assert_eq!(at("private_address", 0), Err(Error::NoName(library.address("private_address"))));
     assert_eq!(name_at(0), Err(Error::NoName(0)));
 }

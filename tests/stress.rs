@@ -1,18 +1,14 @@
 //! Walks from dense signals, on threads that do what makes other unwinders deadlock or crash.
-//!
-//! `STRESS_SECONDS=60` gives the long form.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use support::fixture::{self, Library};
 use support::signal::{self, Timer};
-use support::{chain, process, walk};
+use support::{churn, process, walk};
 use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, trace_from};
 
 const CAUSES: [&str; 3] =
@@ -92,46 +88,11 @@ fn work_until(deadline: Instant, task: &dyn Fn(usize)) {
     ROOT.set(&[]);
 }
 
-fn tasks() -> Vec<Box<dyn Fn(usize) + Send>> {
-    let work = Box::leak(Box::new(Library::build("work.c", "g++ -O2")));
-    let (use_libc, throw) = (work.work("use_libc"), work.work("throw_and_catch"));
-    let builds = ["gcc -O0", "gcc -O2"].map(|build| fixture::build_library("links.c", build));
-    vec![
-        Box::new(move |round| {
-            use_libc(round * 97 % 5000);
-            black_box(vec![0u8; round * 4099 % (1 << 20)]);
-        }),
-        Box::new(move |round| {
-            let library = Library::open(&builds[round % 2]);
-            let links = ["saves_all", "with_alloca"].map(|name| chain::link(&library, name));
-            chain::run(&links, |_| use_libc(100));
-        }),
-        Box::new(move |round| throw(round)),
-        Box::new(|_| {
-            std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))).unwrap_err();
-        }),
-        Box::new(|_| {
-            let walks = || unwind_cursor::trace(&mut [0; 64]).end == TraceEnd::Complete;
-            assert_eq!(process::forked(walks), 0);
-        }),
-        Box::new(|_| {
-            let thread = std::thread::spawn(|| _ = black_box(vec![0; 10]));
-            for _ in 0..3 {
-                // SAFETY: The thread has not been joined.
-                unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGPROF) };
-                std::thread::yield_now();
-            }
-            thread.join().unwrap();
-        }),
-    ]
-}
-
 #[test]
 fn dense_signals_beside_dlopen_exceptions_forks_and_threads_neither_hang_nor_crash() {
     process::with_either_loader(|| {
-        let seconds = std::env::var("STRESS_SECONDS").map_or(2, |text| text.parse().unwrap());
-        let (tasks, (finished, reports)) = (tasks(), mpsc::channel());
-        let deadline = Instant::now() + Duration::from_secs(seconds);
+        let (tasks, (finished, reports)) = (churn::tasks(), mpsc::channel());
+        let deadline = Instant::now() + churn::duration();
         signal::install(libc::SIGPROF, 0, sample);
         let spawn = |task: Box<dyn Fn(usize) + Send>| {
             let finished = finished.clone();

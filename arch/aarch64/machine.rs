@@ -80,6 +80,40 @@ pub(crate) unsafe fn jump(values: &[u64; ALL.len()]) -> ! {
     }
 }
 
+/// Calls `function` with `argument`, on the stack that ends at `top`.
+///
+/// # Safety
+///
+/// That stack must be aligned to 16 bytes, large enough, and used by nothing else.
+// SAFETY: The body follows the C ABI, and its CFI describes it.
+#[cfg(feature = "crash")]
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_on_stack(
+    argument: usize,
+    function: extern "C" fn(usize),
+    top: usize,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "stp x29, x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x29, sp",
+        ".cfi_def_cfa_register x29",
+        "mov sp, x2",
+        "blr x1",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa sp, 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
 /// Returns from the signal whose `ucontext_t` this is. `into_call` says that its registers now
 /// describe a return from a call, not the interrupted instruction.
 ///

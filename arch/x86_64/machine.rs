@@ -77,6 +77,35 @@ pub(crate) unsafe fn jump(values: &[u64; ALL.len()]) -> ! {
     }
 }
 
+/// Calls `function` with `argument`, on the stack that ends at `top`.
+///
+/// # Safety
+///
+/// That stack must be aligned to 16 bytes, large enough, and used by nothing else.
+// SAFETY: The body follows the C ABI, and its CFI describes it.
+#[cfg(feature = "crash")]
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_on_stack(
+    argument: usize,
+    function: extern "C" fn(usize),
+    top: usize,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
 /// Returns from the signal whose `ucontext_t` this is. `into_call` says that its registers now
 /// describe a return from a call, not the interrupted instruction.
 ///

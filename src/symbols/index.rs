@@ -19,6 +19,15 @@ pub struct Symbol<'a> {
     pub size: u64,
 }
 
+impl Symbol<'_> {
+    /// Whether a symbol that [`SymbolIndex::find`] gave truly holds `address`. One without a size
+    /// reaches as far as its FDE does, and past that lies a stranger.
+    #[inline]
+    pub(crate) fn reaches(&self, address: u64, fde_start: impl FnOnce() -> Option<u64>) -> bool {
+        self.size != 0 || address == self.start || fde_start().is_some_and(|fde| fde <= self.start)
+    }
+}
+
 /// A view of an index, which is one block of words:
 ///
 /// ```text

@@ -4,7 +4,9 @@ mod index;
 mod module;
 mod name;
 
-pub use index::{ElfSymbol, Symbol, SymbolIndex};
+#[allow(unused_imports, reason = "only some features name it")]
+pub use index::Symbol;
+pub use index::{ElfSymbol, SymbolIndex};
 pub use module::Module;
 pub use name::ProcName;
 

@@ -14,7 +14,7 @@ use crate::space::local::names;
 const MAX_BUILD_ID: usize = 64;
 
 /// A loaded ELF file: the executable, a library or the vDSO. Its methods are signal-safe.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     range: Range<u64>,
     bias: u64,

@@ -2,10 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use crate::text::{Printable, Text};
+
 /// A procedure's name, and an offset into the procedure.
 ///
 /// `Display` demangles a Rust name, leaving its hash out, and escapes whatever is not printable
-/// text. Other names are shown as they are.
+/// text. Other names are shown as they are: [`demangle`](crate::demangle()) knows C++ too.
 ///
 /// Signal-safe, `Display` included. Demangling recurses, though: it takes about 6 KB of stack, and
 /// far more for deeply nested generics. On a small stack, print [`raw`](Self::raw).
@@ -39,16 +41,10 @@ impl<'a> ProcName<'a> {
     }
 
     fn write_to(&self, out: &mut dyn Write) -> fmt::Result {
-        let mut out = Printable(out);
         let text = str::from_utf8(self.raw).ok().filter(|_| !self.is_truncated);
-        match text.and_then(|text| rustc_demangle::try_demangle(text).ok()) {
-            Some(demangled) => write!(out, "{demangled:#}"),
-            None => {
-                for chunk in self.raw.utf8_chunks() {
-                    write!(out, "{}{}", chunk.valid(), chunk.invalid().escape_ascii())?;
-                }
-                out.write_str(if self.is_truncated { "..." } else { "" })
-            }
+        match text.and_then(crate::demangle::rust) {
+            Some(demangled) => write!(Printable(out), "{demangled:#}"),
+            None => write!(out, "{}{}", Text(self.raw), if self.is_truncated { "..." } else { "" }),
         }
     }
 }
@@ -76,18 +72,6 @@ impl fmt::Debug for ProcName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write_to(f)?;
         write!(f, "+{:#x}", self.offset)
-    }
-}
-
-/// Escapes control characters, so that a name cannot drive a terminal or break a line.
-struct Printable<'a>(&'a mut dyn Write);
-
-impl Write for Printable<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.split_inclusive(char::is_control).try_for_each(|piece| {
-            let plain = piece.trim_end_matches(char::is_control);
-            write!(self.0, "{plain}{}", piece[plain.len()..].escape_default())
-        })
     }
 }
 

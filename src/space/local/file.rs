@@ -21,7 +21,7 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 /// An open file that is known to be the loaded one, with its section headers.
 pub(super) struct ElfFile {
-    file: File,
+    pub file: File,
     sections: Pages,
     names_index: usize,
 }

@@ -28,6 +28,8 @@ use modules::Loaded;
 use object::{LittleEndian, elf};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use sys::auxiliary_value;
+#[cfg(feature = "crash")]
+pub(crate) use sys::is_readable;
 
 use super::{AddressSpace, Tenure};
 use crate::arch::{Native, machine};

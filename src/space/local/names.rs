@@ -11,7 +11,7 @@ use super::shelf::{Built, Shelf};
 use super::sys::Pages;
 use super::{generated, tables};
 use crate::error::Error;
-use crate::symbols::{ElfSymbol, Module, ProcName, Symbol, SymbolIndex};
+use crate::symbols::{ElfSymbol, Module, ProcName, SymbolIndex};
 
 static INDEXES: Shelf = Shelf::new();
 
@@ -24,21 +24,19 @@ pub(crate) fn proc_name(address: u64, ip: u64, buffer: &mut [u8]) -> Result<Proc
         return Ok(ProcName::copied(name.as_bytes(), ip.wrapping_sub(start), buffer));
     };
     let (bias, index) = (loaded.image.bias, INDEXES.get(loaded.content, || build_index(&loaded))?);
-    let symbol =
-        SymbolIndex::built(index.words()).and_then(|index| index.find(address.wrapping_sub(bias)));
-    let Symbol { name, start, size } = symbol.ok_or(no_name)?;
-    let start = start.wrapping_add(bias);
-    if size == 0 && address != start && !shares_procedure(&loaded, start, address) {
-        return Err(no_name);
-    }
-    Ok(ProcName::copied(name, ip.wrapping_sub(start), buffer))
+    let in_file = address.wrapping_sub(bias);
+    let symbol = SymbolIndex::built(index.words())
+        .and_then(|index| index.find(in_file))
+        .filter(|symbol| symbol.reaches(in_file, || fde_start(&loaded, address)))
+        .ok_or(no_name)?;
+    Ok(ProcName::copied(symbol.name, ip.wrapping_sub(bias).wrapping_sub(symbol.start), buffer))
 }
 
-/// A symbol without a size reaches as far as its FDE does. Past that lies a stranger.
+/// As an address of the file.
 #[inline(never)]
-fn shares_procedure(loaded: &Loaded, start: u64, address: u64) -> bool {
-    let Ok(source) = tables::Source::of(loaded) else { return false };
-    source.table().fde(address).is_ok_and(|fde| fde.range().contains(&start))
+fn fde_start(loaded: &Loaded, address: u64) -> Option<u64> {
+    let start = tables::Source::of(loaded).ok()?.table().fde(address).ok()?.range().start;
+    Some(start.wrapping_sub(loaded.image.bias))
 }
 
 #[inline(never)]
@@ -97,9 +95,23 @@ pub(crate) fn module(address: u64) -> Result<Module, Error> {
 }
 
 pub(crate) fn module_path(module: &Module, buffer: &mut [u8]) -> Result<usize, Error> {
-    let start = module.range().start;
-    let loaded = modules::locate(start).filter(|loaded| describe(&loaded.image) == *module);
-    file::path(&loaded.ok_or(Error::NoModule(start))?, buffer)
+    file::path(&still_loaded(module).ok_or(Error::NoModule(module.range().start))?, buffer)
+}
+
+/// The file from which a module was loaded, if it is within reach.
+#[cfg(feature = "symbolize")]
+pub(crate) fn open_module(module: &Module) -> Option<std::fs::File> {
+    Some(ElfFile::open(&still_loaded(module)?).ok()??.file.into())
+}
+
+#[cfg(feature = "symbolize")]
+pub(crate) fn is_permanent(module: &Module) -> bool {
+    let tenure = |loaded: Loaded| modules::tenure(loaded.image.code_range().start);
+    still_loaded(module).and_then(tenure) == Some(crate::space::Tenure::Permanent)
+}
+
+fn still_loaded(module: &Module) -> Option<Loaded> {
+    modules::locate(module.range().start).filter(|loaded| describe(&loaded.image) == *module)
 }
 
 fn describe(image: &Image) -> Module {

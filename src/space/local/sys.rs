@@ -22,7 +22,7 @@ fn check(result: i64) -> Result<u64, Error> {
 /// The kernel reads the new signal mask before it checks `how`, so with a bad `how` this changes
 /// nothing and tells EINVAL from EFAULT. Unlike a pipe it needs no descriptor, and unlike
 /// `process_vm_readv` it is allowed in sandboxes and works under qemu.
-pub(super) fn is_readable(address: u64) -> bool {
+pub(crate) fn is_readable(address: u64) -> bool {
     // A null mask is not read at all.
     // SAFETY: The call fails either way, and writes nothing.
     address >= PAGE
@@ -172,6 +172,14 @@ impl File {
         let mut pages = Pages::with_bytes(len as usize)?;
         self.read_at(offset, &mut pages.bytes_mut()[..len as usize])?;
         Ok(pages)
+    }
+}
+
+impl From<File> for std::fs::File {
+    fn from(file: File) -> Self {
+        let descriptor = std::mem::ManuallyDrop::new(file).0 as std::os::fd::RawFd;
+        // SAFETY: The descriptor is open, and its old owner will not close it.
+        unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) }
     }
 }
 

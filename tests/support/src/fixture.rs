@@ -40,6 +40,24 @@ impl Scratch {
         )))
     }
 
+    /// A new, empty directory.
+    pub fn directory() -> Self {
+        let scratch = Self::unused();
+        std::fs::create_dir(&scratch.0).unwrap();
+        scratch
+    }
+
+    /// Runs a shell script in this directory, and returns its output. `$CXX`, `$OBJCOPY` and `$NM`
+    /// are for the architecture under test, and `$FIXTURES` is where the sources are.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> String {
+        let tools = [("CXX", "g++"), ("OBJCOPY", "objcopy"), ("NM", "nm")];
+        let tools = tools.map(|(variable, name)| (variable, tool(name).get_program().to_owned()));
+        let mut shell = Command::new("sh");
+        shell.args(["-euc", script]).current_dir(&self.0).envs(tools);
+        succeed(shell.env("FIXTURES", root().join("tests/fixtures")))
+    }
+
     /// An executable copy of `file`, changed by `edit`.
     pub fn edited_copy(file: &Path, edit: impl FnOnce(&mut Vec<u8>)) -> Self {
         let (draft, copy) = (Self::unused(), Self::unused());
@@ -55,7 +73,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        std::fs::remove_file(&self.0).ok();
+        std::fs::remove_file(&self.0).or_else(|_| std::fs::remove_dir_all(&self.0)).ok();
     }
 }
 
@@ -213,4 +231,13 @@ impl Drop for Mapping {
         // SAFETY: The mapping is ours.
         unsafe { libc::munmap(self.start as *mut c_void, (self.end - self.start) as usize) };
     }
+}
+
+/// The number of the one line of a fixture that ends with the comment `marker`.
+pub fn line_of(source: &str, marker: &str) -> usize {
+    let text = std::fs::read_to_string(root().join("tests/fixtures").join(source)).unwrap();
+    1 + text
+        .lines()
+        .position(|line| line.ends_with(&format!("// {marker}")))
+        .expect("a line has it")
 }

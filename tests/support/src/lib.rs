@@ -1,6 +1,7 @@
 //! What the tests share: fixtures, shadow stacks and child processes.
 
 pub mod chain;
+pub mod churn;
 pub mod eh_frame;
 pub mod fixture;
 pub mod process;

@@ -153,6 +153,25 @@ impl Drop for Timer {
     }
 }
 
+/// Blocks a signal on this thread.
+pub fn block(signal: c_int) {
+    change_mask(libc::SIG_BLOCK, signal);
+}
+
+/// Unblocks a signal on this thread.
+pub fn unblock(signal: c_int) {
+    change_mask(libc::SIG_UNBLOCK, signal);
+}
+
+fn change_mask(how: c_int, signal: c_int) {
+    // SAFETY: Zeros are an empty set, and the calls touch only that.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+    }
+}
+
 /// Whether this thread has `signal` blocked.
 pub fn is_blocked(signal: c_int) -> bool {
     // SAFETY: Zeros are a valid set, and this only reads the mask.

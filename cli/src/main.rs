@@ -1,0 +1,62 @@
+//! The `unwind` command.
+
+mod addresses;
+mod demangle;
+mod failure;
+mod lines;
+mod log;
+mod search;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use failure::{Failure, Outcome};
+
+/// Makes stacks readable.
+#[derive(Parser)]
+#[command(name = "unwind", version)]
+enum Command {
+    /// Gives the function, file and line of addresses, or adds them to the frames in a log
+    Symbolize(Symbolize),
+    /// Rewrites mangled Rust and C++ names wherever they stand in text
+    Demangle(demangle::Arguments),
+}
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+struct Symbolize {
+    /// Take addresses of this ELF file, as addr2line does
+    #[arg(short, long, value_name = "FILE")]
+    exe: Option<std::path::PathBuf>,
+    /// With -e, addresses in hexadecimal. Without it, log files. By default, standard input
+    #[arg(value_name = "ADDRESS|LOG")]
+    inputs: Vec<std::ffi::OsString>,
+    #[command(flatten)]
+    format: addresses::Format,
+    #[command(flatten)]
+    search: search::Arguments,
+}
+
+impl Command {
+    fn run(self) -> Outcome {
+        match self {
+            Self::Symbolize(Symbolize { exe: Some(exe), inputs, format, search }) => {
+                addresses::run(&exe, &inputs, &format, search.paths()?)
+            }
+            Self::Symbolize(Symbolize { inputs, search, .. }) => log::run(&inputs, search.paths()?),
+            Self::Demangle(arguments) => demangle::run(&arguments),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::parse().run() {
+        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Reported) => ExitCode::FAILURE,
+        Err(Failure::Message(message)) => {
+            failure::report(message);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `unwind symbolize LOG` and `unwind demangle`.
+
+use support::fixture::Scratch;
+use support::process;
+
+use crate::{assert_in_order, build_lines, feed, place, unwind};
+
+#[track_caller]
+fn assert_shows_the_calls(log: &str) {
+    let [print, audit, check] =
+        ["call of print_stack", "call of audit", "call of check"].map(place);
+    assert_in_order(
+        log,
+        &[
+            " in void shop::audit<int>(int) at ",
+            &print,
+            "inlined by shop::Order::check() at ",
+            &audit,
+            " in main at ",
+            &check,
+        ],
+    );
+}
+
+fn output_of(directory: &Scratch, program: &str, arguments: &[&str]) -> crate::Run {
+    feed(process::command(program).args(arguments).current_dir(&directory.0), b"")
+}
+
+#[test]
+fn each_form_of_glibcs_lines_gets_its_source() {
+    for flags in ["", "-rdynamic", "-no-pie"] {
+        let (directory, _) = build_lines(flags);
+        directory.run("mkdir 'my dir (2)'; cp app 'my dir (2)'");
+        for (program, arguments) in [("./app", &[][..]), ("./my dir (2)/app", &["by descriptor"])] {
+            let printed = output_of(&directory, program, arguments).clean();
+            let own = printed.lines().filter(|line| line.contains("/app"));
+            let log: String =
+                own.map(|line| format!("2031-04-05 06:07:08 [error] {line} <\r\n")).collect();
+            let run = unwind(&directory.0, "symbolize", &log).clean();
+            assert_shows_the_calls(&run);
+            let kept =
+                run.lines().filter(|line| line.starts_with("2031-04-05 06:07:08 [error] ./"));
+            assert_eq!(kept.filter(|line| line.ends_with(" <")).count(), log.lines().count());
+            assert_eq!(run.matches('\n').count(), run.matches("\r\n").count());
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_sanitizers_report_gets_its_source() {
+    let (directory, _) = build_lines("-fsanitize=address -no-pie");
+    let mut program = process::command("setarch");
+    program.args(["-R", "./app", "use", "freed"]).env("ASAN_OPTIONS", "symbolize=0:detect_leaks=0");
+    let report = feed(program.current_dir(&directory.0), b"").err;
+    let run = unwind(&directory.0, "symbolize", report).clean();
+    assert_in_order(&run, &["#0 ", " in main at ", &place("use after free")]);
+}
+
+#[test]
+fn a_frames_build_id_finds_a_file_that_has_moved_and_refuses_another() {
+    let (directory, address) = build_lines("-Wl,--build-id=0x1234abcd");
+    let line =
+        |id: &str| format!("    #0 0x55d0c3a1b2c3  (/gone/app+0x{address}) (BuildId: {id})\n");
+    let found = unwind(&directory.0, "symbolize --debug-dir .", line("1234abcd")).clean();
+    assert_in_order(&found, &["(BuildId: 1234abcd) in void shop::audit", &place("landmark")]);
+
+    let refused = unwind(&directory.0, "symbolize --debug-dir .", line("5678abcd").repeat(2));
+    assert_eq!((refused.status, refused.out), (Some(0), line("5678abcd").repeat(2)));
+    assert_eq!(refused.err.matches("its build ID is 1234abcd, not 5678abcd").count(), 1);
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn a_stored_backtrace_gets_its_source_in_a_debug_build() {
+    let (stored, line) =
+        (unwind_cursor::symbolize::Backtrace::capture_with(0, 1).stored(), line!());
+    let log: String = stored.lines().map(|line| format!("Apr  5 host app[17]: {line}\n")).collect();
+    let run = unwind("/".as_ref(), "symbolize", log).clean();
+    assert_in_order(&run, &["Apr  5 host app[17]: #0 ", &format!("logs.rs:{line}:"), "cut short"]);
+}
+
+#[test]
+fn whatever_is_not_a_frame_passes_through_unchanged() {
+    let long = vec![b'('; 3 << 20];
+    let text = [
+        &b"caf\xe9 \0 f(x+0x10) [0x1f] #1 0x\r\n\n_Z _Rust _ZN3foo a_Z1fv _Z\xff\n"[..],
+        &long,
+        b"no end",
+    ]
+    .concat();
+    for command in ["symbolize", "demangle"] {
+        let run = unwind("/".as_ref(), command, &text);
+        assert!(run.bytes == text, "{command}");
+        run.clean();
+    }
+}
+
+#[test]
+fn names_are_demangled_wherever_they_stand() {
+    let text = "at _ZN4shop5Order5checkEv+0x10, (_Z1fv.cold) <_Z1gi@plt> \x1b[1m_Z1hv\x1b[0m in _Z1fv.\r\n\
+                _ZN4core3ptr13drop_in_place17h0123456789abcdefE \"_RNvCs1234_5crate4main\"";
+    let expected = "at shop::Order::check()+0x10, (f() [clone .cold]) <g(int)@plt> \x1b[1mh()\x1b[0m in f().\r\n\
+                    core::ptr::drop_in_place \"crate::main\"";
+    assert_eq!(unwind("/".as_ref(), "demangle", text).clean(), expected);
+    let utf16: Vec<u8> =
+        format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(unwind("/".as_ref(), "demangle", utf16).clean(), expected);
+    assert_eq!(unwind("/".as_ref(), "demangle _Z1fv _Z1gi", "").clean(), "f()\ng(int)\n");
+}

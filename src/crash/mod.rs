@@ -1,0 +1,66 @@
+//! A dying process prints its own stacks.
+//!
+//! ```
+//! unwind_cursor::crash::install()?;
+//! # Ok::<(), unwind_cursor::crash::InstallError>(())
+//! ```
+//!
+//! The handler neither allocates nor locks. Afterwards, the signal does what it would have done
+//! without it. `docs/crashes.md` shows a report.
+
+mod cause;
+#[allow(unsafe_code)]
+mod descriptors;
+#[allow(unsafe_code)]
+mod handler;
+#[allow(unsafe_code)]
+mod helper;
+#[allow(unsafe_code)]
+mod memory;
+mod output;
+mod report;
+#[allow(unsafe_code)]
+mod session;
+mod settings;
+mod stack;
+#[allow(unsafe_code)]
+mod threads;
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+pub use memory::install_alternate_stack;
+pub use settings::{Builder, InstallError};
+
+use crate::{Context, getcontext};
+use output::Sink;
+use report::{Occasion, Request};
+
+/// Reports SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT and SIGTRAP to standard error. Not signal-safe.
+pub fn install() -> Result<(), InstallError> {
+    builder().install()
+}
+
+/// Like [`install`], with further settings. Not signal-safe.
+pub fn builder() -> Builder {
+    Builder::new()
+}
+
+/// Writes a report with the stack of each thread, and returns. It needs no [`install`].
+/// Signal-safe.
+#[inline(never)]
+pub fn print_all_stacks(out: BorrowedFd<'_>) {
+    print(&getcontext(), 1, true, out);
+}
+
+/// Writes a report with the one stack that begins at `context`, and returns. It needs no
+/// [`install`]. Signal-safe.
+pub fn print_stack(context: &Context, out: BorrowedFd<'_>) {
+    print(context, 0, false, out);
+}
+
+fn print(context: &Context, skip: usize, has_all_threads: bool, out: BorrowedFd<'_>) {
+    let (occasion, sink) = (Occasion::Call(context, skip), Sink::Descriptor(out.as_raw_fd()));
+    let request =
+        Request { occasion, sink, has_all_threads, limits: handler::limits(), helper: None };
+    crate::signals::keeping_errno(|| session::Turn::wait(None).map(|turn| turn.report(&request)));
+}

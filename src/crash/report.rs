@@ -1,0 +1,142 @@
+//! What a report says, from top to bottom.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::cause::Cause;
+use super::helper::Helper;
+use super::output::{Output, Sink};
+use super::stack::StackPrinter;
+use super::threads::{self, Others, Reply};
+use crate::text::Text;
+use crate::{Context, UnwindCursor, native, signals};
+
+pub(super) struct Request<'a> {
+    pub occasion: Occasion<'a>,
+    pub sink: Sink<'a>,
+    pub has_all_threads: bool,
+    pub limits: Limits,
+    pub helper: Option<&'a Helper>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Occasion<'a> {
+    Signal {
+        info: &'a libc::siginfo_t,
+        ucontext: &'a libc::ucontext_t,
+        is_fatal: bool,
+    },
+    /// With the number of frames to leave out.
+    Call(&'a Context, usize),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub for_threads: Duration,
+    pub when_stuck: Duration,
+}
+
+impl Limits {
+    pub const DEFAULT: Self =
+        Self { for_threads: Duration::from_secs(1), when_stuck: Duration::from_secs(5) };
+}
+
+impl Request<'_> {
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.occasion, Occasion::Signal { is_fatal: true, .. })
+    }
+}
+
+pub(super) fn write(
+    request: &Request<'_>,
+    context: &Context,
+    others: &Others,
+    out: &mut Output<'_>,
+) {
+    write_plain(request, context, others, out);
+    let Some(helper) = request.helper else { return };
+    (out.allow)(helper.limit);
+    let outcome = out.extend(|report, room| helper.run(report, room));
+    (out.allow)(Duration::ZERO);
+    // Displaying the error itself would allocate.
+    outcome
+        .unwrap_or_else(|error| writeln!(out, "\n*** the symbolizer failed: {} ***", error.kind()));
+    out.flush();
+}
+
+/// To standard error, after the first attempt has met this `failure`.
+pub(super) fn write_again(
+    request: &Request<'_>,
+    failure: &str,
+    context: &Context,
+    others: &Others,
+    out: &mut Output<'_>,
+) {
+    match request.sink {
+        // It would only get stuck again.
+        Sink::Descriptor(libc::STDERR_FILENO) if failure != "crashed" => {}
+        _ => {
+            writeln!(out, "\n*** the report {failure} while it was being written ***");
+            write_plain(request, context, others, out);
+        }
+    }
+}
+
+fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &mut Output<'_>) {
+    // Each part of a crash report goes out at once, in case there is no next. Any other report is
+    // kept back until the threads run again, since one of them may be its reader.
+    let end_part = |out: &mut Output<'_>| {
+        if request.is_fatal() { out.flush() } else { (out.allow)(Duration::ZERO) }
+    };
+    let mut cursor = UnwindCursor::new(context);
+    writeln!(out, "*** unwind-cursor report, version 1 ***");
+    match request.occasion {
+        Occasion::Signal { info, .. } => writeln!(out, "{}", Cause::new(info, &cursor)),
+        Occasion::Call(_, skip) => {
+            (0..skip).for_each(|_| _ = cursor.step());
+            writeln!(out, "The program asked for this report.");
+        }
+    }
+    let time = humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH));
+    writeln!(out, "Process {} at {time}", std::process::id());
+    write_heading(signals::thread_id(), signals::thread_name(), out);
+    write_registers(&cursor, out);
+    end_part(out);
+
+    let mut stacks = StackPrinter::new();
+    stacks.print(cursor, out);
+    end_part(out);
+    (out.allow)(request.limits.for_threads);
+    for (id, reply) in others.replies(request.limits.for_threads) {
+        write_heading(id, threads::name_of(id), out);
+        match reply {
+            Reply::Registers(context) => stacks.print(UnwindCursor::new(&context), out),
+            Reply::Ended => writeln!(out, "It has ended."),
+            Reply::Silent => writeln!(out, "It did not answer in time."),
+        }
+        end_part(out);
+        (out.allow)(request.limits.for_threads);
+    }
+    others.gap.inspect(|gap| writeln!(out, "\nThreads are missing: {gap}."));
+    stacks.print_build_ids(out);
+    writeln!(out, "*** end of report ***");
+    if !request.is_fatal() {
+        others.release(false);
+    }
+    (out.allow)(Duration::ZERO);
+    out.flush();
+}
+
+fn write_heading(thread: u32, name: [u8; 16], out: &mut Output<'_>) {
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+    writeln!(out, "\nThread {thread} \"{}\"", Text(name));
+}
+
+fn write_registers(cursor: &UnwindCursor, out: &mut Output<'_>) {
+    let known =
+        native::ALL.iter().filter_map(|&register| Some((register, cursor.get_reg(register).ok()?)));
+    for (count, (register, value)) in known.enumerate() {
+        let separator = if count > 0 && count % 4 == 0 { "\n" } else { "" };
+        write!(out, "{separator}{register:>5} {value:#018x}");
+    }
+    writeln!(out);
+}

@@ -1,0 +1,133 @@
+//! A backtrace as text that a log can hold.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+use super::{Backtrace, BacktraceFrame};
+use crate::symbolize::Binary;
+use crate::symbolize::search::path_of;
+use crate::text::{Text, unescape};
+
+const HEADER: &str = "unwind-cursor backtrace, version ";
+const VERSION: &str = "1";
+const COMPLETE: &str = "end of backtrace";
+const CUT_SHORT: &str = "backtrace cut short: ";
+
+/// Why text is not a stored [`Backtrace`]. Not signal-safe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ParseBacktraceError {
+    /// No line begins a backtrace.
+    NoHeader,
+    /// It has this version, from a later release.
+    UnknownVersion(String),
+    /// The frame with this number is missing or damaged.
+    MissingFrame(usize),
+}
+
+impl Backtrace {
+    /// The backtrace as lines of text, with each frame's file, build ID and address in that file.
+    pub fn stored(&self) -> String {
+        let mut text = format!("{HEADER}{VERSION}\n");
+        for (number, frame) in self.frames.iter().enumerate() {
+            writeln!(text, "#{number} {frame}").expect("a string grows");
+        }
+        match &self.cut_short {
+            Some(cause) => text + CUT_SHORT + cause + "\n",
+            None => text + COMPLETE + "\n",
+        }
+    }
+}
+
+/// Reads the first backtrace in the text. Other lines, and prefixes such as timestamps, are ignored.
+impl FromStr for Backtrace {
+    type Err = ParseBacktraceError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut lines = text.split_once(HEADER).ok_or(ParseBacktraceError::NoHeader)?.1.lines();
+        let version =
+            lines.next().and_then(|rest| rest.split_whitespace().next()).unwrap_or_default();
+        if version != VERSION {
+            return Err(ParseBacktraceError::UnknownVersion(version.into()));
+        }
+        let mut frames = Vec::new();
+        for line in lines.take_while(|line| !line.contains(HEADER)) {
+            if let Some((number, frame)) = parse_line(line) {
+                if number != frames.len() {
+                    return Err(ParseBacktraceError::MissingFrame(frames.len()));
+                }
+                frames.push(frame);
+            } else if line.contains(COMPLETE) || line.contains(CUT_SHORT) {
+                let cut_short = line.split_once(CUT_SHORT).map(|(_, cause)| cause.trim().into());
+                return Ok(Self { frames, cut_short });
+            }
+        }
+        Ok(Self { frames, cut_short: Some("the text ends here".into()) })
+    }
+}
+
+impl BacktraceFrame {
+    /// The frame in a line of a stored backtrace or a crash report, whatever else the line holds.
+    pub fn in_line(line: &str) -> Option<Self> {
+        parse_line(line).map(|(_, frame)| frame)
+    }
+}
+
+/// `#N 0xIP name [path+0xADDRESS] (interrupted) (guessed) (BuildId: ID)`, where only the first two
+/// parts are always there.
+fn parse_line(line: &str) -> Option<(usize, BacktraceFrame)> {
+    let (number, ip, rest) = line.match_indices('#').find_map(|(at, _)| {
+        let rest = &line[at + 1..];
+        let (number, rest) = rest.split_at(rest.find(|digit: char| !digit.is_ascii_digit())?);
+        let (ip, rest) = rest.trim_start().strip_prefix("0x")?.split_at_checked(16)?;
+        Some((number.parse().ok()?, u64::from_str_radix(ip, 16).ok()?, rest))
+    })?;
+    let in_module = || {
+        let (before, after) = rest.rsplit_once("+0x")?;
+        let (address, marks) = after.split_once(']')?;
+        let (name, path) = before.split_at(before.find(" [/").or(before.rfind(" ["))?);
+        let id = marks
+            .split_once("(BuildId: ")
+            .and_then(|(_, id)| hex::decode(id.split_once(')')?.0).ok());
+        let binary = Binary::new(path_of(&unescape(&path[2..])), id.as_deref());
+        Some((name, Some((binary, u64::from_str_radix(address, 16).ok()?)), marks))
+    };
+    let (name, module, marks) = in_module().unwrap_or_else(|| {
+        let marks =
+            [" (interrupted)", " (guessed)"].into_iter().filter_map(|mark| rest.rfind(mark));
+        let (name, marks) = rest.split_at(marks.min().unwrap_or(rest.len()));
+        (name, None, marks)
+    });
+    let name = Some(name.trim()).filter(|name| !name.is_empty()).map(Into::into);
+    let (ip_is_exact, is_guessed) = (marks.contains("(interrupted)"), marks.contains("(guessed)"));
+    Some((number, BacktraceFrame { ip, ip_is_exact, is_guessed, module, name }))
+}
+
+/// As in a [stored](Backtrace::stored) backtrace, after the frame's number.
+impl fmt::Display for BacktraceFrame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#018x}", self.ip)?;
+        self.name.iter().try_for_each(|name| write!(f, " {name}"))?;
+        if let Some((binary, address)) = &self.module {
+            write!(f, " [{}+{address:#x}]", Text::path(binary.path()))?;
+        }
+        f.write_str(if self.ip_is_exact { " (interrupted)" } else { "" })?;
+        f.write_str(if self.is_guessed { " (guessed)" } else { "" })?;
+        let id = self.module.as_ref().and_then(|(binary, _)| binary.build_id());
+        id.map_or(Ok(()), |id| write!(f, " (BuildId: {})", hex::encode(id)))
+    }
+}
+
+impl fmt::Display for ParseBacktraceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoHeader => write!(f, "no line has \"{HEADER}{VERSION}\""),
+            Self::UnknownVersion(version) => {
+                write!(f, "the backtrace has version {version:?}, and this release reads {VERSION}")
+            }
+            Self::MissingFrame(number) => write!(f, "frame #{number} is missing or damaged"),
+        }
+    }
+}
+
+impl std::error::Error for ParseBacktraceError {}

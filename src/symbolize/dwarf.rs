@@ -1,0 +1,235 @@
+//! A file's DWARF, with the split parts that a query turns out to need.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use elsa::FrozenVec;
+use gimli::{DwarfPackage, DwarfSections, EndianSlice, LittleEndian, SectionId};
+
+use super::SourceFrame;
+use super::elf::Elf;
+use super::error::{FileError, FileErrorKind};
+use super::search::{SearchPaths, first_good, path_of, with_suffix};
+use super::units::Units;
+
+pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
+type Sections<'a> = gimli::Dwarf<Reader<'a>>;
+
+/// Owns the bytes that gimli borrows, and can take more while it does.
+struct Store {
+    /// The executable or library, beside which split parts may be.
+    binary: PathBuf,
+    main: Arc<Elf>,
+    others: FrozenVec<Arc<Elf>>,
+    inflated: FrozenVec<Vec<u8>>,
+}
+
+struct Parsed<'a> {
+    units: Units<'a>,
+    package: OnceCell<Option<DwarfPackage<Reader<'a>>>>,
+}
+
+self_cell::self_cell!(
+    pub(super) struct Dwarf {
+        owner: Store,
+        #[not_covariant]
+        dependent: Parsed,
+    }
+);
+
+impl Dwarf {
+    pub fn load(
+        binary: &Path,
+        main: Arc<Elf>,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> Result<Self, FileError> {
+        let (others, inflated) = Default::default();
+        Self::try_new(Store { binary: binary.into(), main, others, inflated }, |store| {
+            let load = |file| DwarfSections::load(|id| store.section(file, id, false));
+            let supplement = search.supplement(&store.main, notes);
+            let supplement =
+                supplement.map(|file| load(store.others.push_get(file))).transpose()?;
+            Ok(Parsed {
+                units: Units::new(load(&store.main)?, supplement),
+                package: OnceCell::new(),
+            })
+        })
+    }
+
+    /// Innermost first.
+    pub fn frames(
+        &self,
+        address: u64,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> Result<Vec<SourceFrame>, FileError> {
+        self.with_dependent(|store, parsed| {
+            let mut query = |context| parsed.query(store, context, address, search, notes);
+            match parsed.units.narrow(address).map(&mut query) {
+                Some(Ok(frames)) if !frames.is_empty() => Ok(frames),
+                _ => parsed
+                    .units
+                    .whole()
+                    .and_then(query)
+                    .map_err(|cause| store.main.damage("DWARF", cause)),
+            }
+        })
+    }
+}
+
+impl<'a> Parsed<'a> {
+    fn query(
+        &self,
+        store: &'a Store,
+        context: &Context<Reader<'a>>,
+        address: u64,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> gimli::Result<Vec<SourceFrame>> {
+        // addr2line adds one to the address.
+        let mut lookup = context.find_frames(address.min(u64::MAX - 1));
+        let mut found = loop {
+            lookup = match lookup {
+                LookupResult::Output(found) => break found?,
+                LookupResult::Load { load, continuation } => {
+                    let package = self.package.get_or_init(|| store.package(search, notes));
+                    let unit = store.split_unit(&load, package.as_ref(), search, notes);
+                    continuation.resume(unit.map(Arc::new))
+                }
+            };
+        };
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next()? {
+            let place = frame.location.as_ref();
+            frames.push(SourceFrame {
+                function: frame.function.map(|function| function.name.to_string_lossy().into()),
+                offset: None,
+                file: place.and_then(|place| place.file).map(|file| search.source(file.as_ref())),
+                line: place.and_then(|place| place.line),
+                column: place.and_then(|place| place.column).filter(|&column| column != 0),
+                is_inlined: true,
+            });
+        }
+        Ok(frames)
+    }
+}
+
+impl Store {
+    fn section<'a>(
+        &'a self,
+        file: &'a Elf,
+        id: SectionId,
+        is_split: bool,
+    ) -> Result<Reader<'a>, FileError> {
+        use SectionId::*;
+        // These describe variables, macros and types, and are not worth inflating. A package's
+        // index points into them, though.
+        let is_unused = !is_split
+            && matches!(
+                id,
+                DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
+            );
+        let name = if is_split { id.dwo_name() } else { Some(id.name()) };
+        let bytes = match name.filter(|_| !is_unused).map(|name| file.section(name)).transpose()? {
+            None => &[],
+            Some(section) => match section.data {
+                Cow::Borrowed(bytes) => bytes,
+                Cow::Owned(bytes) => self.inflated.push_get(bytes),
+            },
+        };
+        Ok(Reader::new(bytes, LittleEndian))
+    }
+
+    fn package(
+        &self,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> Option<DwarfPackage<Reader<'_>>> {
+        let beside = [&self.binary, &self.main.path].map(|path| with_suffix(path, ".dwp"));
+        let candidates = beside.into_iter().chain(search.namesakes(&self.binary, ".dwp"));
+        let file = self.others.push_get(first_good(candidates, notes, |_| Ok(true))?);
+        let loaded = gimli::DwarfPackageSections::load(|id| {
+            self.section(file, id, true).map_err(Either::File)
+        });
+        let empty = Reader::new(&[], LittleEndian);
+        let package = loaded.and_then(|sections| Ok(sections.borrow(|&section| section, empty)?));
+        package.map_err(|error| notes.push(error.about(file))).ok()
+    }
+
+    /// From the package, or else from a `.dwo` file. A unit's ID is a hash of its contents.
+    fn split_unit<'a>(
+        &'a self,
+        wanted: &SplitDwarfLoad<Reader<'a>>,
+        package: Option<&DwarfPackage<Reader<'a>>>,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> Option<Sections<'a>> {
+        if let Some(Ok(Some(unit))) = package.map(|all| all.find_cu(wanted.dwo_id, &wanted.parent))
+        {
+            return Some(unit);
+        }
+        let directory =
+            wanted.comp_dir.map_or(Path::new(""), |directory| path_of(directory.slice()));
+        let path = directory.join(path_of(wanted.path?.slice()));
+        let beside = self.binary.with_file_name(path.file_name()?);
+        let places = [search.source(&path), search.in_sysroot(&path), beside];
+        for candidate in places.into_iter().chain(search.namesakes(&path, "")) {
+            let Some(file) = first_good([candidate], notes, |_| Ok(true)) else { continue };
+            let file = self.others.push_get(file);
+            match self.unit_in(file, wanted) {
+                Ok(unit) => return Some(unit),
+                Err(error) => notes.push(error.about(file)),
+            }
+        }
+        let cause = "no such split DWARF file of this build, and no package holds it";
+        notes.push(FileError::new(&path, FileErrorKind::NotFound, cause));
+        None
+    }
+
+    fn unit_in<'a>(
+        &'a self,
+        file: &'a Elf,
+        wanted: &SplitDwarfLoad<Reader<'a>>,
+    ) -> Result<Sections<'a>, Either> {
+        let mut sections =
+            Sections::load(|id| self.section(file, id, true)).map_err(Either::File)?;
+        sections.make_dwo(&wanted.parent);
+        let mut units = sections.units();
+        while let Some(header) = units.next()? {
+            if sections.unit(header)?.dwo_id == Some(wanted.dwo_id) {
+                // addr2line takes the first unit, and clang puts those of types ahead of it.
+                let start = header.debug_info_offset().map_or(0, |offset| offset.0);
+                let all = *gimli::Section::reader(&sections.debug_info);
+                sections.debug_info = all.range_from(start..).into();
+                return Ok(sections);
+            }
+        }
+        let cause = "from another build: its unit has another ID";
+        Err(Either::File(FileError::new(&file.path, FileErrorKind::OtherBuild, cause)))
+    }
+}
+
+/// gimli's loaders want an error type that can hold their own.
+enum Either {
+    File(FileError),
+    Dwarf(gimli::Error),
+}
+
+impl From<gimli::Error> for Either {
+    fn from(error: gimli::Error) -> Self {
+        Self::Dwarf(error)
+    }
+}
+
+impl Either {
+    fn about(self, file: &Elf) -> FileError {
+        match self {
+            Self::File(error) => error,
+            Self::Dwarf(cause) => file.damage("DWARF", cause),
+        }
+    }
+}
