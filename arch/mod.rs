@@ -18,6 +18,23 @@ pub(crate) use aarch64::{Aarch64 as Native, machine};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86_64::{X86_64 as Native, machine};
 
+/// [`X86_64`](x86_64::X86_64) or [`Aarch64`](aarch64::Aarch64), for code that is generic over a
+/// cursor's architecture. Its functions are signal-safe.
+pub trait Architecture: Arch {
+    /// Every register that a cursor tracks.
+    fn registers() -> &'static [Register] {
+        Self::REGISTERS
+    }
+
+    /// Those that a function keeps for its caller.
+    fn callee_saved() -> impl Iterator<Item = Register> {
+        Self::CALLEE_SAVED.iter::<Self>()
+    }
+}
+
+impl Architecture for x86_64::X86_64 {}
+impl Architecture for aarch64::Aarch64 {}
+
 /// An architecture with its Linux ABI.
 pub trait Arch: Copy + Debug + 'static {
     /// One `T` for each of [`Self::REGISTERS`].
@@ -48,6 +65,11 @@ pub trait Arch: Copy + Debug + 'static {
     const UCONTEXT_OFFSET: u64;
     /// From a `ucontext_t` to the address of the fault that raised the signal.
     const FAULT_ADDRESS_OFFSET: u64;
+
+    /// The words of `NT_PRSTATUS`, as from ptrace and in a core file.
+    const PTRACE_ORDER: &'static [Option<Register>];
+    /// The bits of a perf event's `sample_regs_user`.
+    const PERF_ORDER: &'static [Option<Register>];
 
     /// A `PerRegister` filled with `value`.
     fn per_register<T: Copy>(value: T) -> Self::PerRegister<T>;

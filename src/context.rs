@@ -17,9 +17,13 @@ pub struct Context<A: Arch = Native> {
     /// First, where the assembly expects it.
     pub(crate) values: A::PerRegister<u64>,
     pub(crate) known: RegisterMask,
-    /// The address of the signal handler's `ucontext_t` from which the values came, or zero.
+    /// The address of the signal handler's `ucontext_t` from which the values came, or else
+    /// [`STOPPED`] or zero.
     pub(crate) ucontext: u64,
 }
+
+/// Stands in for the `ucontext_t` of a frame that was interrupted by something else than a signal.
+pub(crate) const STOPPED: u64 = 1;
 
 /// Captures the caller's instruction pointer, stack pointer and callee-saved registers.
 ///
@@ -31,6 +35,21 @@ pub fn getcontext() -> Context {
 }
 
 impl<A: Arch> Context<A> {
+    /// A frame that was stopped at the instruction `ip`. Add what other registers are known with
+    /// [`set_reg`](Self::set_reg).
+    #[must_use]
+    pub fn at_instruction(ip: u64, sp: u64) -> Self {
+        Self { ucontext: STOPPED, ..Self::in_call(ip, sp) }
+    }
+
+    /// Likewise, a frame that is in a call which will return to `ip`.
+    #[must_use]
+    pub fn in_call(ip: u64, sp: u64) -> Self {
+        let mut values = A::per_register(0);
+        (values[A::IP.index()], values[A::SP.index()]) = (ip, sp);
+        Self { values, known: RegisterMask::of(&[A::IP, A::SP]), ucontext: 0 }
+    }
+
     /// The value of a register, or an error if it was not captured.
     pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
         let register = register.of::<A>()?;

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::frame::{FoundBy, Frames};
 use crate::registers::{Location, Register};
-use crate::space::{AddressSpace, ThisProcess};
+use crate::space::{Space, ThisProcess};
 use crate::state::State;
 use crate::step::{guess, packed, row, signal};
 
@@ -38,7 +38,7 @@ pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
 #[inline(never)]
 pub(crate) fn step_by_rule<A: Arch>(
     frame: &mut State<A>,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Result<bool, Error> {
     let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
         Rule::OUTERMOST => return Ok(false),
@@ -62,7 +62,7 @@ impl UnwindCursor {
     }
 }
 
-impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
+impl<S: Space, A: Arch> UnwindCursor<S, A> {
     #[inline]
     pub(crate) fn in_space(space: S, context: &Context<A>) -> Self {
         Self { space, frame: State::new(context) }
@@ -178,7 +178,7 @@ impl<S: AddressSpace, A: Arch> UnwindCursor<S, A> {
     }
 }
 
-impl<S: AddressSpace, A: Arch> fmt::Debug for UnwindCursor<S, A> {
+impl<S: Space, A: Arch> fmt::Debug for UnwindCursor<S, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut cursor = f.debug_struct("UnwindCursor");
         for &register in A::REGISTERS {

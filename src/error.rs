@@ -12,6 +12,8 @@ use crate::registers::Register;
 pub enum Error {
     /// The memory at this address is not mapped or not readable.
     UnreadableMemory(u64),
+    /// The copy of the stack ends before this address.
+    EndOfCopy(u64),
     /// No CFI covers the code at this address, and nothing else leads to its caller.
     NoUnwindInfo(u64),
     /// The CFI for the code at this address is damaged, or uses what this crate does not know.
@@ -41,6 +43,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::UnreadableMemory(address) => write!(f, "memory at {address:#x} is not readable"),
+            Self::EndOfCopy(address) => write!(f, "the copy of the stack ends before {address:#x}"),
             Self::NoUnwindInfo(address) => write!(f, "no unwind information for {address:#x}"),
             Self::BadUnwindInfo(address) => {
                 write!(f, "damaged or unsupported unwind information for {address:#x}")

@@ -5,7 +5,7 @@ use std::iter::FusedIterator;
 use crate::arch::{Arch, Native};
 use crate::cursor::UnwindCursor;
 use crate::error::Error;
-use crate::space::{AddressSpace, ThisProcess};
+use crate::space::{Space, ThisProcess};
 
 /// How a frame was found. Signal-safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub struct Frame {
 /// The iterator of [`UnwindCursor::frames`]. If the walk fails, the error is its last item.
 /// Signal-safe.
 #[derive(Clone, Debug)]
-pub struct Frames<S: AddressSpace = ThisProcess, A: Arch = Native> {
+pub struct Frames<S: Space = ThisProcess, A: Arch = Native> {
     cursor: UnwindCursor<S, A>,
     stage: Stage,
 }
@@ -57,13 +57,13 @@ enum Stage {
     Ended,
 }
 
-impl<S: AddressSpace, A: Arch> Frames<S, A> {
+impl<S: Space, A: Arch> Frames<S, A> {
     pub(crate) fn new(cursor: UnwindCursor<S, A>) -> Self {
         Self { cursor, stage: Stage::First }
     }
 }
 
-impl<S: AddressSpace, A: Arch> Iterator for Frames<S, A> {
+impl<S: Space, A: Arch> Iterator for Frames<S, A> {
     type Item = Result<Frame, Error>;
 
     #[inline]
@@ -86,4 +86,4 @@ impl<S: AddressSpace, A: Arch> Iterator for Frames<S, A> {
     }
 }
 
-impl<S: AddressSpace, A: Arch> FusedIterator for Frames<S, A> {}
+impl<S: Space, A: Arch> FusedIterator for Frames<S, A> {}

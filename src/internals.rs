@@ -3,7 +3,7 @@
 pub use crate::arch::{Arch, Link};
 pub use crate::cache::Rule;
 pub use crate::cfi::{Bytes, CfaRule, RegisterRule, Row, SearchTable, Table};
-pub use crate::space::AddressSpace;
+pub use crate::space::Space;
 pub use crate::symbols::{ElfSymbol, Symbol, SymbolIndex};
 
 use crate::cache::{Alias, RuleCache};
@@ -31,6 +31,13 @@ pub fn generated_code_depth() -> usize {
     read.err().unwrap_or(0)
 }
 
+/// A core file from memory, whose files are looked for under `sysroot`.
+#[cfg(feature = "remote")]
+pub fn read_core(bytes: Vec<u8>, sysroot: &std::path::Path) -> Option<crate::remote::Core> {
+    let search = crate::symbolize::SearchPaths::new().sysroot(sysroot);
+    crate::remote::Core::parse("core".as_ref(), Box::new(bytes), None, &search).ok()
+}
+
 /// The two rules for a row at an interrupted instruction.
 pub fn pack<A: Arch>(row: &Row<A>) -> (Rule, Rule) {
     crate::step::packed::pack(row, true)
@@ -56,7 +63,7 @@ pub fn evaluate<A: Arch>(
     crate::cfi::expression::evaluate::<A>(code, pushed, register, memory)
 }
 
-impl AddressSpace for Uncached {
+impl Space for Uncached {
     const PACKS_RULES: bool = false;
 
     fn read(&self, address: u64) -> Result<u64, Error> {

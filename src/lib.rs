@@ -29,6 +29,8 @@ mod pc;
 #[cfg(feature = "profile")]
 pub mod profile;
 mod registers;
+#[cfg(feature = "remote")]
+pub mod remote;
 #[cfg(any(feature = "crash", feature = "profile"))]
 #[allow(unsafe_code)]
 mod signals;
@@ -51,7 +53,7 @@ pub use arch::aarch64 as native;
 #[cfg(target_arch = "x86_64")]
 #[doc(no_inline)]
 pub use arch::x86_64 as native;
-pub use arch::{aarch64, x86_64};
+pub use arch::{Architecture, aarch64, x86_64};
 pub use cfi::ProcInfo;
 pub use context::{Context, getcontext};
 pub use cursor::UnwindCursor;

@@ -43,6 +43,10 @@ impl Action {
         unsafe { libc::sigaction(signal, &self.0, null_mut()) };
     }
 
+    pub fn is(&self, handler: Handler) -> bool {
+        self.0.sa_sigaction == handler as usize
+    }
+
     pub fn has_handler(&self) -> bool {
         !matches!(self.0.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN)
     }

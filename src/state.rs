@@ -2,12 +2,12 @@
 
 use crate::arch::Arch;
 use crate::cache::Rule;
-use crate::context::Context;
+use crate::context::{Context, STOPPED};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::registers::{Location, Register, RegisterMask};
-use crate::space::AddressSpace;
+use crate::space::Space;
 use crate::step::Progress;
 
 /// One frame of a walk.
@@ -70,7 +70,7 @@ impl<A: Arch> State<A> {
             found_by: FoundBy::Context,
             is_exact: context.pc().is_exact,
             is_guessed: false,
-            ucontext: context.ucontext,
+            ucontext: context.ucontext & !STOPPED,
             progress: Progress::default(),
         }
     }
@@ -97,7 +97,7 @@ impl<A: Arch> State<A> {
 
     /// A register's value as CFI may use it, live or not.
     #[inline(always)]
-    pub fn value(&self, register: Register, space: &impl AddressSpace) -> Result<u64, Error> {
+    pub fn value(&self, register: Register, space: &impl Space) -> Result<u64, Error> {
         let (word, unknown) = (self.words[register.index()], Error::UnknownRegister(register));
         match register {
             _ if register == A::IP || register == A::SP => {
@@ -122,18 +122,14 @@ impl<A: Arch> State<A> {
 
     /// A register's value as the frame itself would see it.
     #[inline(always)]
-    pub fn live_value(&self, register: Register, space: &impl AddressSpace) -> Result<u64, Error> {
+    pub fn live_value(&self, register: Register, space: &impl Space) -> Result<u64, Error> {
         match self.live.contains(register) {
             true => self.value(register, space),
             false => Err(Error::UnknownRegister(register)),
         }
     }
 
-    pub fn location(
-        &self,
-        register: Register,
-        space: &impl AddressSpace,
-    ) -> Result<Location, Error> {
+    pub fn location(&self, register: Register, space: &impl Space) -> Result<Location, Error> {
         let was_interrupted_or_first = self.is_exact || self.found_by == FoundBy::Context;
         // A cached step leaves the stack pointer's slot and origin as they were.
         let is_computed = register == A::SP && !was_interrupted_or_first;
@@ -208,7 +204,7 @@ impl<A: Arch> State<A> {
         &mut self,
         register: Register,
         slot: u64,
-        space: &impl AddressSpace,
+        space: &impl Space,
     ) -> Result<(), Error> {
         if register == A::IP {
             self.set_value(register, space.read(slot)? & space.address_mask());
@@ -241,7 +237,7 @@ impl<A: Arch> State<A> {
         register: Register,
         callee: &Self,
         source: Register,
-        space: &impl AddressSpace,
+        space: &impl Space,
     ) -> Result<(), Error> {
         let is_always_loaded = source == A::IP || source == A::SP;
         if let Some(slot) = callee.slot(source).filter(|_| !is_always_loaded) {

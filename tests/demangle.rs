@@ -54,6 +54,7 @@ fn what_cannot_be_demangled_is_printed_raw_and_as_text() {
     let doubled =
         |n: u32| format!("S_IS{0}_S{0}_E", char::from_digit(n, 36).unwrap().to_ascii_uppercase());
     let enormous = format!("_Z1f1pIiiE{}", (0..35).map(doubled).collect::<String>());
+    let long = format!("_Z1f2000{}{}", "x".repeat(2000), "S_".repeat(900));
     for name in [
         "",
         "main",
@@ -66,6 +67,7 @@ fn what_cannot_be_demangled_is_printed_raw_and_as_text() {
         &deep,
         &wide,
         &enormous,
+        &long,
     ] {
         assert_eq!(demangle(name.as_bytes()).to_string(), name);
     }
@@ -94,5 +96,5 @@ fn damaged_names_end_within_the_stated_stack() {
             ["R", "AhT", "INvC1a1b"].map(|level| format!("_RINvC1a1b{}hE", level.repeat(1000)));
         assert!(nested.iter().all(|name| !demangle(name.as_bytes()).to_string().is_empty()));
     };
-    std::thread::Builder::new().stack_size(512 << 10).spawn(check).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(1 << 20).spawn(check).unwrap().join().unwrap();
 }

@@ -7,7 +7,7 @@ use support::fixture::Library;
 use support::stepper::{self, Stop};
 use support::walk::place;
 use support::{chain, process};
-use unwind_cursor::__internals::{AddressSpace, clear_rule_cache, uncached_cursor};
+use unwind_cursor::__internals::{Space, clear_rule_cache, uncached_cursor};
 use unwind_cursor::{TraceEnd, UnwindCursor, native, trace_from};
 
 /// A debug build's walks are a hundred times slower, so it checks only a sample.
@@ -73,10 +73,7 @@ impl Findings {
     }
 }
 
-fn check_cursor(
-    mut cursor: UnwindCursor<impl AddressSpace>,
-    stop: &Stop,
-) -> Result<(), &'static str> {
+fn check_cursor(mut cursor: UnwindCursor<impl Space>, stop: &Stop) -> Result<(), &'static str> {
     let require = |holds: bool, what: &'static str| holds.then_some(()).ok_or(what);
     for call in stop.calls.iter().rev() {
         require(cursor.step() == Ok(true) && cursor.ip() == call.ip, "ip")?;

@@ -1,5 +1,6 @@
 //! The registers of aarch64, under AAPCS64.
 
+mod dumps;
 mod late_cfi;
 #[cfg(target_arch = "aarch64")]
 #[allow(unsafe_code)]
@@ -39,6 +40,8 @@ impl Arch for Aarch64 {
     const STUBS: &'static [Stub] = stubs::STUBS;
     const UCONTEXT_OFFSET: u64 = signal::SIGINFO_SIZE;
     const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
+    const PTRACE_ORDER: &'static [Option<Register>] = dumps::ORDER;
+    const PERF_ORDER: &'static [Option<Register>] = dumps::ORDER;
 
     #[inline]
     fn per_register<T: Copy>(value: T) -> Self::PerRegister<T> {

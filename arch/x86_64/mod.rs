@@ -1,5 +1,6 @@
 //! The registers of x86-64, under the System V ABI.
 
+mod dumps;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 pub(crate) mod machine;
@@ -37,6 +38,8 @@ impl Arch for X86_64 {
     const STUBS: &'static [Stub] = stubs::STUBS;
     const UCONTEXT_OFFSET: u64 = 0;
     const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
+    const PTRACE_ORDER: &'static [Option<Register>] = dumps::PTRACE_ORDER;
+    const PERF_ORDER: &'static [Option<Register>] = dumps::PERF_ORDER;
 
     #[inline]
     fn per_register<T: Copy>(value: T) -> Self::PerRegister<T> {

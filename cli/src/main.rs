@@ -6,6 +6,7 @@ mod failure;
 mod lines;
 mod log;
 mod search;
+mod stacks;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,10 @@ enum Command {
     Symbolize(Symbolize),
     /// Rewrites mangled Rust and C++ names wherever they stand in text
     Demangle(demangle::Arguments),
+    /// Prints the stack of each thread of a running process
+    Stack(stacks::Live),
+    /// Prints the stack of each thread in a core file
+    Core(stacks::Dead),
 }
 
 #[derive(clap::Args)]
@@ -46,6 +51,8 @@ impl Command {
             }
             Self::Symbolize(Symbolize { inputs, search, .. }) => log::run(&inputs, search.paths()?),
             Self::Demangle(arguments) => demangle::run(&arguments),
+            Self::Stack(arguments) => stacks::live(arguments),
+            Self::Core(arguments) => stacks::dead(arguments),
         }
     }
 }

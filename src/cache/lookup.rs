@@ -3,12 +3,12 @@
 use super::{Alias, Key, Part, Rule, RuleCache};
 use crate::arch::Arch;
 use crate::pc::Pc;
-use crate::space::{AddressSpace, Tenure};
+use crate::space::{Space, Tenure};
 use crate::step::classify;
 
 /// The rule for `pc`.
 #[inline(never)]
-pub(crate) fn rule<A: Arch>(space: &impl AddressSpace, pc: Pc, part: Part) -> Rule {
+pub(crate) fn rule<A: Arch>(space: &impl Space, pc: Pc, part: Part) -> Rule {
     match space.rule_cache() {
         Some(cache) => at_hand::<A>(cache, space, pc, part)
             .filter(|&rule| rule != Rule::EMPTY)
@@ -24,7 +24,7 @@ pub(crate) fn rule<A: Arch>(space: &impl AddressSpace, pc: Pc, part: Part) -> Ru
 #[inline(always)]
 pub(crate) fn at_hand<A: Arch>(
     cache: &RuleCache,
-    space: &impl AddressSpace,
+    space: &impl Space,
     pc: Pc,
     part: Part,
 ) -> Option<Rule> {
@@ -38,7 +38,7 @@ pub(crate) fn at_hand<A: Arch>(
 }
 
 #[inline(always)]
-fn search<A: Arch>(cache: &RuleCache, space: &impl AddressSpace, pc: Pc, part: Part) -> Rule {
+fn search<A: Arch>(cache: &RuleCache, space: &impl Space, pc: Pc, part: Part) -> Rule {
     let checked = space.checked_aliases().find(|alias| alias.covers(pc.instruction()));
     if checked.is_none()
         && let Some(rule) = cache.get(Key::new::<A>(pc, false, part))
@@ -61,7 +61,7 @@ fn search<A: Arch>(cache: &RuleCache, space: &impl AddressSpace, pc: Pc, part: P
 /// whether that is an alias.
 #[inline(always)]
 fn work_out<A: Arch>(
-    space: &impl AddressSpace,
+    space: &impl Space,
     pc: Pc,
     part: Part,
     filed_as: Option<(&RuleCache, Pc, bool)>,

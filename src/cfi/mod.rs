@@ -14,7 +14,7 @@ pub use row::{CfaRule, RegisterRule, Row, Span};
 pub use table::{SearchTable, Table};
 
 use crate::error::Error;
-use crate::space::AddressSpace;
+use crate::space::Space;
 
 /// What a procedure's CFI says of it. Signal-safe.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct ProcInfo {
     pub personality: Option<u64>,
 }
 
-pub(crate) fn proc_info(space: &impl AddressSpace, address: u64) -> Result<ProcInfo, Error> {
+pub(crate) fn proc_info(space: &impl Space, address: u64) -> Result<ProcInfo, Error> {
     let follow = |pointer: Option<gimli::Pointer>| match pointer {
         None | Some(gimli::Pointer::Direct(0)) => Ok(None),
         Some(gimli::Pointer::Direct(address)) => Ok(Some(address)),

@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::fmt;
 
-use crate::UnwindCursor;
 use crate::signals::FAULTS;
 use crate::space::local::is_readable;
+use crate::{Context, native};
 
 /// Each with the meanings of its codes, from 1.
 #[rustfmt::skip]
@@ -37,6 +37,8 @@ const SIGNALS: &[(c_int, &str, &[&str])] = &[
     (libc::SIGUSR1, "SIGUSR1", &[]), (libc::SIGUSR2, "SIGUSR2", &[]),
 ];
 
+const OVERFLOW: &str = "stack overflow";
+
 pub(super) struct Cause {
     signal: c_int,
     code: c_int,
@@ -49,11 +51,18 @@ pub(super) struct Cause {
 
 impl Cause {
     #[allow(unsafe_code)]
-    pub fn new(info: &libc::siginfo_t, interrupted: &UnwindCursor) -> Self {
+    pub fn new(info: &libc::siginfo_t, interrupted: &Context) -> Self {
         // SAFETY: These only read integers from the union.
         let (address, sender) = unsafe { (info.si_addr() as u64, info.si_pid() as u32) };
-        let (ip, sp) = (interrupted.ip(), interrupted.sp());
+        let [ip, sp] =
+            [native::IP, native::SP].map(|register| interrupted.get_reg(register).unwrap_or(0));
         Self { signal: info.si_signo, code: info.si_code, address, sender, ip, sp }
+    }
+
+    pub fn is_overflow(&self) -> bool {
+        self.signal == libc::SIGSEGV
+            && (1..libc::SI_KERNEL).contains(&self.code)
+            && self.diagnosis() == Some(OVERFLOW)
     }
 
     /// The bug that usually lies behind such a bad address.
@@ -70,7 +79,7 @@ impl Cause {
             ..NULL_PAGE if address == ip => Some("call through a null pointer"),
             _ if address == ip => Some("call or return to an address that holds no code"),
             ..NULL_PAGE => Some("use of a null pointer"),
-            _ => has_run_out.then_some("stack overflow"),
+            _ => has_run_out.then_some(OVERFLOW),
         }
     }
 }

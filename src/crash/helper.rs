@@ -85,7 +85,7 @@ impl Helper {
             let outcome = converse(socket);
             // SAFETY: No memory is involved, and nobody else knows of the child.
             unsafe {
-                libc::kill(child, libc::SIGKILL);
+                outcome.is_err().then(|| libc::kill(child, libc::SIGKILL));
                 libc::syscall(libc::SYS_wait4, child, 0usize, libc::__WALL, 0usize);
             }
             outcome

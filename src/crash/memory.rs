@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 const GUARD: usize = 64 << 10;
 const ALTERNATE_STACK: usize = 128 << 10;
 /// Twice what demangling can take.
-const REPORT_STACK: usize = 1 << 20;
+const REPORT_STACK: usize = 2 << 20;
 const TEXT: usize = 16 << 20;
 
 /// Memory that is touched only as it is used, above a guard.

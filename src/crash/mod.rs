@@ -62,5 +62,7 @@ fn print(context: &Context, skip: usize, has_all_threads: bool, out: BorrowedFd<
     let (occasion, sink) = (Occasion::Call(context, skip), Sink::Descriptor(out.as_raw_fd()));
     let request =
         Request { occasion, sink, has_all_threads, limits: handler::limits(), helper: None };
-    crate::signals::keeping_errno(|| session::Turn::wait(None).map(|turn| turn.report(&request)));
+    crate::signals::keeping_errno(|| {
+        session::Turn::wait(None, false).map(|turn| turn.report(&request))
+    });
 }

@@ -1,5 +1,6 @@
 //! Collects a report's text, and sends it on.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::ErrorKind;
 use std::os::fd::RawFd;
@@ -22,13 +23,30 @@ pub(super) struct Output<'a> {
     len: usize,
     sent: usize,
     sink: Sink<'a>,
+    /// The length of a whole report in `text`, for the output that takes over if this one fails.
+    kept: &'a Cell<usize>,
     /// Tells the watchdog that there is progress, and how much longer than usual the next may take.
     pub allow: &'a dyn Fn(Duration),
 }
 
 impl<'a> Output<'a> {
-    pub fn new(text: &'a mut [u8], sink: Sink<'a>, allow: &'a dyn Fn(Duration)) -> Self {
-        Self { text, len: 0, sent: 0, sink, allow }
+    pub fn new(
+        text: &'a mut [u8],
+        sink: Sink<'a>,
+        kept: &'a Cell<usize>,
+        allow: &'a dyn Fn(Duration),
+    ) -> Self {
+        Self { text, len: 0, sent: 0, sink, kept, allow }
+    }
+
+    pub fn keep(&self) {
+        self.kept.set(self.len);
+    }
+
+    /// Starts with what an earlier output has kept, and says whether there is any.
+    pub fn take_kept(&mut self) -> bool {
+        self.len = self.kept.get();
+        self.len > 0
     }
 
     /// For `write!`. Nothing can be done about a failure, so there is none.

@@ -71,14 +71,13 @@ pub(super) fn write_again(
     others: &Others,
     out: &mut Output<'_>,
 ) {
-    match request.sink {
-        // It would only get stuck again.
-        Sink::Descriptor(libc::STDERR_FILENO) if failure != "crashed" => {}
-        _ => {
-            writeln!(out, "\n*** the report {failure} while it was being written ***");
-            write_plain(request, context, others, out);
-        }
+    // It would only get stuck again.
+    if matches!(request.sink, Sink::Descriptor(libc::STDERR_FILENO)) && failure != "crashed" {
+        return;
     }
+    let is_whole = out.take_kept();
+    writeln!(out, "\n*** the report {failure} while it was being written ***");
+    if is_whole { out.flush() } else { write_plain(request, context, others, out) }
 }
 
 fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &mut Output<'_>) {
@@ -90,7 +89,7 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
     let mut cursor = UnwindCursor::new(context);
     writeln!(out, "*** unwind-cursor report, version 1 ***");
     match request.occasion {
-        Occasion::Signal { info, .. } => writeln!(out, "{}", Cause::new(info, &cursor)),
+        Occasion::Signal { info, .. } => writeln!(out, "{}", Cause::new(info, context)),
         Occasion::Call(_, skip) => {
             (0..skip).for_each(|_| _ = cursor.step());
             writeln!(out, "The program asked for this report.");
@@ -106,7 +105,8 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
     stacks.print(cursor, out);
     end_part(out);
     (out.allow)(request.limits.for_threads);
-    for (id, reply) in others.replies(request.limits.for_threads) {
+    let shown = if request.has_all_threads { usize::MAX } else { 0 };
+    for (id, reply) in others.replies(request.limits.for_threads).take(shown) {
         write_heading(id, threads::name_of(id), out);
         match reply {
             Reply::Registers(context) => stacks.print(UnwindCursor::new(&context), out),
@@ -116,10 +116,11 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
         end_part(out);
         (out.allow)(request.limits.for_threads);
     }
-    others.gap.inspect(|gap| writeln!(out, "\nThreads are missing: {gap}."));
+    others.gap.filter(|_| shown > 0).inspect(|gap| writeln!(out, "\nThreads are missing: {gap}."));
     stacks.print_build_ids(out);
     writeln!(out, "*** end of report ***");
     if !request.is_fatal() {
+        out.keep();
         others.release(false);
     }
     (out.allow)(Duration::ZERO);

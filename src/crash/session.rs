@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::memory::{self, Workspace};
@@ -17,6 +17,8 @@ use crate::{Context, UnwindCursor, getcontext};
 
 /// The process over the thread whose turn it is, or zero.
 static OWNER: AtomicU64 = AtomicU64::new(0);
+/// The process in which a crash waits for its turn. Other reports let it go first.
+static HAS_CRASH_WAITING: AtomicU32 = AtomicU32::new(0);
 /// Where the owner goes on if the report fails. Only the owner uses it.
 static ESCAPE: AtomicPtr<Escape> = AtomicPtr::new(null_mut());
 /// Whether the signal for threads has also come for some purpose of the program's.
@@ -32,26 +34,33 @@ fn own_name() -> u64 {
     u64::from(std::process::id()) << 32 | u64::from(signals::thread_id())
 }
 
-/// The right to report, and to use the workspace.
-pub(super) struct Turn(());
+/// The right to report, and to use the workspace. All signals are blocked while it is held.
+pub(super) struct Turn {
+    old_mask: libc::sigset_t,
+}
 
 impl Turn {
     /// `None` if this thread has the turn already. A handler passes the registers to show for its
     /// thread in others' reports, since it blocks the signal that would ask for them.
-    pub fn wait(ucontext: Option<&libc::ucontext_t>) -> Option<Self> {
-        let own = own_name();
+    pub fn wait(ucontext: Option<&libc::ucontext_t>, is_fatal: bool) -> Option<Self> {
+        let (own, process) = (own_name(), std::process::id());
         loop {
+            let old_mask = signals::set_mask(&signals::all_but(&[]));
+            let must_yield = !is_fatal && HAS_CRASH_WAITING.load(Relaxed) == process;
             // An owner in another process is a thread that `fork` has left behind.
-            match OWNER
-                .fetch_update(Acquire, Relaxed, |owner| (owner >> 32 != own >> 32).then_some(own))
-            {
-                Ok(_) => {
-                    ESCAPE.store(null_mut(), Relaxed);
-                    return Some(Self(()));
-                }
-                Err(owner) if owner == own => return None,
-                Err(_) => ucontext.into_iter().for_each(threads::answer),
+            let take = |owner: u64| (owner >> 32 != own >> 32 && !must_yield).then_some(own);
+            let Err(owner) = OWNER.fetch_update(Acquire, Relaxed, take) else {
+                ESCAPE.store(null_mut(), Relaxed);
+                HAS_CRASH_WAITING.store(0, Relaxed);
+                return Some(Self { old_mask });
+            };
+            signals::set_mask(&old_mask);
+            if owner == own {
+                return None;
+            } else if is_fatal {
+                HAS_CRASH_WAITING.store(process, Relaxed);
             }
+            ucontext.into_iter().for_each(threads::answer);
             threads::pause(Duration::from_millis(1));
         }
     }
@@ -67,15 +76,16 @@ impl Turn {
         let Ok(workspace) = memory::workspace() else { return };
         let argument = (request, workspace);
         // SAFETY: The turn makes the workspace ours. No signal comes until `enter` is ready for it.
-        signals::with_mask(&signals::all_but(&[]), || unsafe {
-            machine::call_on_stack(&raw const argument as usize, enter, workspace.stack_top());
-        });
+        unsafe {
+            machine::call_on_stack(&raw const argument as usize, enter, workspace.stack_top())
+        };
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
         OWNER.store(0, Release);
+        signals::set_mask(&self.old_mask);
     }
 }
 
@@ -93,11 +103,13 @@ fn supervise(request: &Request<'_>, workspace: Workspace) {
         Occasion::Signal { ucontext, .. } => Context::from_signal(ucontext),
         Occasion::Call(context, _) => *context,
     };
+    let kept = Cell::new(0);
     // SAFETY: The turn makes the text ours, and an output that is abandoned is not used again.
-    let output = |sink| Output::new(unsafe { workspace.text() }, sink, &allow);
+    let output = |sink| Output::new(unsafe { workspace.text() }, sink, &kept, &allow);
 
     descriptors::with_one_free(|| {
-        let others = threads::stop(request.has_all_threads);
+        // Even if they are not shown, none may end the process in the middle of a crash report.
+        let others = threads::stop(request.has_all_threads || request.is_fatal());
         let failure = guarded(&allow, || {
             report::write(request, &context, &others, &mut output(request.sink))
         });

@@ -1,5 +1,7 @@
 //! One stack of a report, and the modules that all of them have met.
 
+use std::time::Duration;
+
 use arrayvec::ArrayVec;
 
 use super::output::Output;
@@ -48,7 +50,13 @@ impl StackPrinter {
     }
 
     pub fn print(&mut self, mut cursor: UnwindCursor, out: &mut Output<'_>) {
-        let total = cursor.clone().frames().count();
+        // A stack that has overflowed can have millions of frames.
+        let allow = out.allow;
+        let show_progress = |number: usize| (number % 4096 == 4095).then(|| allow(Duration::ZERO));
+        let total = (0..)
+            .zip(cursor.clone().frames())
+            .map(|(number, _)| show_progress(number))
+            .fold(0, |count, _| count + 1);
         let (mut history, mut printed, mut next_to_print) = (History::default(), 0, 0);
         // While frames are being left out, the cycle that they all go through, if they do.
         let mut cycle = None;
@@ -64,6 +72,7 @@ impl StackPrinter {
             let repeats = cycle.is_some_and(|period| history.back(period) == Some(cursor.ip()));
             let is_surplus = printed >= INNERMOST && number + OUTERMOST < total;
             history.push(cursor.ip());
+            show_progress(number);
             if !repeats && is_surplus {
                 cycle = None;
             } else if !repeats {

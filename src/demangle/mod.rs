@@ -11,7 +11,8 @@ use crate::text::{Printable, Text};
 /// Rust's hashes are left out, and C++ comes out as from `c++filt`. Control characters and bytes
 /// that are not UTF-8 are written as `\xNN`, so the result is one line of text.
 ///
-/// Signal-safe, but displaying the result takes about 64 KiB of stack, and at worst 512 KiB.
+/// Signal-safe, but displaying the result takes about 64 KiB of stack. The deepest names take
+/// more: up to 1 MiB in a debug build.
 ///
 /// ```
 /// let name = unwind_cursor::demangle(b"_ZNKSt6vectorIiSaIiEE4sizeEv");

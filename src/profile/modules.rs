@@ -91,14 +91,15 @@ impl Modules {
 impl Place {
     fn open(&self) -> Option<Home<'_>> {
         let (module, path) = self.seen.get()?;
-        let binary = self.binary.get_or_init(|| {
+        if self.binary.get().is_none() {
+            // Not inside the cell's lock, which a child that is forked meanwhile would inherit.
             let path = std::ffi::OsStr::from_bytes(path);
             let opened =
                 Binary::open(path).ok().filter(|file| file.build_id() == module.build_id());
-            opened
-                .or_else(|| Binary::of(module).ok())
-                .unwrap_or_else(|| Binary::new(path, module.build_id()))
-        });
+            let binary = opened.or_else(|| Binary::of(module).ok());
+            let _ = self.binary.set(binary.unwrap_or_else(|| Binary::new(path, module.build_id())));
+        }
+        let binary = self.binary.get()?;
         Some(Home::File(module, binary))
     }
 }

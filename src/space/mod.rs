@@ -10,9 +10,12 @@ use crate::cfi::Table;
 use crate::error::Error;
 use crate::registers::Register;
 
+/// Start-up code is a few instructions that end in a call.
+pub(crate) const ENTRY_REACH: u64 = 64;
+
 /// All that the stepping engine asks of a process. A cursor holds one by value, so it may keep what
 /// it learns during one walk.
-pub trait AddressSpace: Clone {
+pub trait Space: Clone {
     /// False has every step apply a whole row, which is what tests compare the packed rules with.
     const PACKS_RULES: bool = true;
 

@@ -6,7 +6,7 @@ use crate::cache::Rule;
 use crate::cfi::{RegisterRule, Row, Table};
 use crate::error::Error;
 use crate::pc::Pc;
-use crate::space::AddressSpace;
+use crate::space::Space;
 
 pub(crate) struct Rules {
     pub link: Rule,
@@ -16,7 +16,7 @@ pub(crate) struct Rules {
 }
 
 #[inline(never)]
-pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
+pub(crate) fn classify<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
     let address = pc.instruction();
     let mut may_be_planted = true;
     let from_cfi = space
@@ -46,7 +46,7 @@ pub(crate) fn classify<A: Arch, S: AddressSpace>(space: &S, pc: Pc) -> Rules {
 
 /// Not inlined, so that the row is off the stack while its table is being searched for.
 #[inline(never)]
-fn read_table<A: Arch, S: AddressSpace>(
+fn read_table<A: Arch, S: Space>(
     table: &Table<'_>,
     pc: Pc,
     space: &S,

@@ -6,7 +6,7 @@ use crate::cache::{Part, Rule, lookup};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
-use crate::space::AddressSpace;
+use crate::space::Space;
 use crate::state::{Caller, State};
 
 /// How far from its start a function is searched for the set-up of a frame record, in bytes.
@@ -30,7 +30,7 @@ enum Kind {
 #[inline(never)]
 pub(crate) fn step<A: Arch>(
     frame: &mut State<A>,
-    space: &impl AddressSpace,
+    space: &impl Space,
     cause: Error,
 ) -> Result<(), Error> {
     let lacks_cfi =
@@ -83,7 +83,7 @@ struct Guess<'a, A: Arch, S> {
     space: &'a S,
 }
 
-impl<A: Arch, S: AddressSpace> Guess<'_, A, S> {
+impl<A: Arch, S: Space> Guess<'_, A, S> {
     fn caller(&self) -> Result<Option<(Kind, Caller)>, Error> {
         let pc = self.frame.pc();
         let frameless = |kind: Kind, pushed: u64| Some((kind, self.frameless_caller(pushed)?));
@@ -177,7 +177,7 @@ impl<A: Arch, S: AddressSpace> Guess<'_, A, S> {
 
 /// A guess on aarch64 gives only a lower bound for the caller's stack pointer. But the frame
 /// pointer leads to the caller's own `record`, and its rule says how far above sp that lies.
-fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl AddressSpace) -> Option<u64> {
+fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl Space) -> Option<u64> {
     let pc = Pc::after_call(caller.ip);
     let sp = match lookup::rule::<A>(space, pc, Part::Link) {
         Rule::SIGNAL_RETURN => super::signal::sp_under_record::<A>(record, caller.sp, space)?,

@@ -6,13 +6,13 @@ use crate::cfi::{CfaRule, RegisterRule, Row};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
-use crate::space::AddressSpace;
+use crate::space::Space;
 use crate::state::{Caller, State};
 
 /// Moves a `frame` that is in a call to its caller, if all that this takes is at hand. It calls
 /// nothing, so that the loop around it keeps its registers.
 #[inline(always)]
-pub(crate) fn step_at_hand<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Option<()> {
+pub(crate) fn step_at_hand<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Option<()> {
     let (pc, cache) = (Pc::after_call(frame.pc().address), space.rule_cache()?);
     let rule_for = |part: Part| lookup::at_hand::<A>(cache, space, pc, part);
     let rule = rule_for(Part::Link).filter(|_| !frame.is_exact)?;
@@ -22,11 +22,7 @@ pub(crate) fn step_at_hand<A: Arch>(frame: &mut State<A>, space: &impl AddressSp
 /// Moves `frame` to its caller. If anything is out of the ordinary, it leaves `frame` alone and
 /// returns `None`: the slow way then finds the caller, or names the error.
 #[inline(never)]
-pub(crate) fn step<A: Arch>(
-    frame: &mut State<A>,
-    rule: Rule,
-    space: &impl AddressSpace,
-) -> Option<()> {
+pub(crate) fn step<A: Arch>(frame: &mut State<A>, rule: Rule, space: &impl Space) -> Option<()> {
     let pc = frame.pc();
     let saves = || Some(lookup::rule::<A>(space, pc, Part::Saves));
     apply(frame, rule, saves, |address| space.read(address).ok(), space)
@@ -39,7 +35,7 @@ fn apply<A: Arch>(
     rule: Rule,
     saves: impl FnOnce() -> Option<Rule>,
     read: impl Fn(u64) -> Option<u64>,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Option<()> {
     let link = rule.is_packed().then(|| A::link(rule))?;
     if !A::RECORD_TOPS_FRAME && !link.from_fp && !frame.live.contains(A::SP) {
@@ -65,11 +61,7 @@ fn saves_of<A: Arch>(link: Rule, look_up: impl FnOnce() -> Option<Rule>) -> Opti
 /// Like [`step`], for a frame that was interrupted with its return address still in the link
 /// register. Such a step uses up no stack, so its progress needs checking.
 #[inline]
-fn step_from_leaf<A: Arch>(
-    frame: &mut State<A>,
-    rule: Rule,
-    space: &impl AddressSpace,
-) -> Option<()> {
+fn step_from_leaf<A: Arch>(frame: &mut State<A>, rule: Rule, space: &impl Space) -> Option<()> {
     let link_register = A::LINK.filter(|_| frame.is_exact && rule.is_packed())?;
     let link = Some(A::link(rule)).filter(|link| !link.ip.is_saved)?;
     let saves = saves_of::<A>(rule, || Some(lookup::rule::<A>(space, frame.pc(), Part::Saves)))?;
@@ -84,11 +76,7 @@ fn step_from_leaf<A: Arch>(
     Some(())
 }
 
-pub(crate) fn cfa<A: Arch>(
-    frame: &State<A>,
-    link: Link,
-    space: &impl AddressSpace,
-) -> Result<u64, Error> {
+pub(crate) fn cfa<A: Arch>(frame: &State<A>, link: Link, space: &impl Space) -> Result<u64, Error> {
     let (base, distance) =
         if link.from_fp { (A::FP, link.above_fp) } else { (A::SP, link.above_sp) };
     Ok(frame.value(base, space)?.wrapping_add(distance))
@@ -102,7 +90,7 @@ pub(crate) fn follow(
     sp: u64,
     fp: impl FnOnce() -> Option<u64>,
     read: impl FnOnce(u64) -> Option<u64>,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Option<Caller> {
     let cfa = if link.from_fp {
         fp()?.wrapping_add(link.above_fp)

@@ -8,22 +8,22 @@ use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::registers::Register;
-use crate::space::AddressSpace;
+use crate::space::Space;
 use crate::state::{Caller, State};
 
 /// Moves `frame` to its caller, or leaves it alone.
 #[inline(never)]
-pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<(), Error> {
+pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Result<(), Error> {
     with_row(frame.pc(), space, |row, table| apply(frame, row, table, space))
 }
 
-pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl AddressSpace) -> Result<u64, Error> {
+pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl Space) -> Result<u64, Error> {
     with_row(frame.pc(), space, |row, table| BoundRow { row, table, frame, space }.cfa())
 }
 
 /// How far above its stack pointer the frame at `pc` has saved the frame pointer.
 #[inline(never)]
-pub(super) fn record_height<A: Arch>(pc: Pc, space: &impl AddressSpace) -> Option<u64> {
+pub(super) fn record_height<A: Arch>(pc: Pc, space: &impl Space) -> Option<u64> {
     let height = |row: &Row<A>| match (row.cfa, row.registers[A::FP.index()]) {
         (CfaRule::Offset { base, offset }, RegisterRule::Offset(slot)) if base == A::SP => {
             Some(offset.wrapping_add(slot.into()) as u64)
@@ -36,7 +36,7 @@ pub(super) fn record_height<A: Arch>(pc: Pc, space: &impl AddressSpace) -> Optio
 #[inline]
 fn with_row<A: Arch, T>(
     pc: Pc,
-    space: &impl AddressSpace,
+    space: &impl Space,
     use_row: impl FnOnce(&Row<A>, &Table<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
     space.with_table(pc.instruction(), |table| with_row_of(table, pc, space, use_row))
@@ -47,7 +47,7 @@ fn with_row<A: Arch, T>(
 fn with_row_of<A: Arch, T>(
     table: &Table<'_>,
     pc: Pc,
-    space: &impl AddressSpace,
+    space: &impl Space,
     use_row: impl FnOnce(&Row<A>, &Table<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let mut row = Row::default();
@@ -61,7 +61,7 @@ fn apply<A: Arch>(
     frame: &mut State<A>,
     row: &Row<A>,
     table: &Table<'_>,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Result<(), Error> {
     let mut caller = *frame;
     BoundRow { row, table, frame, space }.apply(&mut caller)?;
@@ -78,7 +78,7 @@ pub(super) fn fill<A: Arch>(
     row: &mut Row<A>,
     pc: Pc,
     table: &Table<'_>,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Result<Range<u64>, Error> {
     let procedure = table.fill_row(pc.instruction(), row)?;
     A::repair(row, pc, |address| super::stub::read_code(space, address));
@@ -93,7 +93,7 @@ struct BoundRow<'a, A: Arch, S> {
     space: &'a S,
 }
 
-impl<A: Arch, S: AddressSpace> BoundRow<'_, A, S> {
+impl<A: Arch, S: Space> BoundRow<'_, A, S> {
     fn apply(&self, caller: &mut State<A>) -> Result<(), Error> {
         let (row, frame) = (self.row, self.frame);
         let cfa = self.cfa()?;

@@ -2,12 +2,12 @@
 
 use crate::arch::Arch;
 use crate::error::Error;
-use crate::space::AddressSpace;
+use crate::space::Space;
 use crate::state::{Caller, State};
 
 /// The kernel's layout is ABI, while a trampoline's CFI may be missing or partial, so this reads none.
 #[inline(never)]
-pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> Result<(), Error> {
+pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Result<(), Error> {
     let ucontext = frame.value(A::SP, space)?.wrapping_add(A::UCONTEXT_OFFSET);
     let slots = A::ucontext_slots(ucontext, |address| space.read(address).ok());
     let (ip_slot, sp) = (slots[A::IP.index()], space.read(slots[A::SP.index()])?);
@@ -24,7 +24,7 @@ pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl AddressSpace) -> 
 pub(super) fn sp_under_record<A: Arch>(
     record: u64,
     lower_bound: u64,
-    space: &impl AddressSpace,
+    space: &impl Space,
 ) -> Option<u64> {
     /// Above the largest signal frame, which holds SME's matrix of 64 KiB.
     const REACH: u64 = 128 << 10;

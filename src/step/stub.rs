@@ -2,7 +2,7 @@
 
 use crate::arch::{Arch, Call, Instruction, Role, Stub};
 use crate::pc::Pc;
-use crate::space::AddressSpace;
+use crate::space::Space;
 
 /// A place in one of the architecture's stubs.
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ pub(super) struct Recognised {
 }
 
 #[inline(never)]
-pub(super) fn recognise<A: Arch>(space: &impl AddressSpace, pc: Pc) -> Option<Recognised> {
+pub(super) fn recognise<A: Arch>(space: &impl Space, pc: Pc) -> Option<Recognised> {
     let here = read_code(space, pc.address)?;
     A::STUBS.iter().find_map(|stub| {
         let mut start = pc.address;
@@ -41,7 +41,7 @@ fn is_reachable(stub: &Stub, pc: Pc, start: u64) -> bool {
     }
 }
 
-fn stub_is_at(space: &impl AddressSpace, stub: &Stub, mut address: u64) -> bool {
+fn stub_is_at(space: &impl Space, stub: &Stub, mut address: u64) -> bool {
     stub.code.iter().all(|instruction| {
         let code = read_code(space, address);
         address = address.wrapping_add(instruction.len.into());
@@ -55,7 +55,7 @@ impl Instruction {
     }
 }
 
-pub(super) fn call_before<A: Arch>(space: &impl AddressSpace, address: u64) -> Option<Call> {
+pub(super) fn call_before<A: Arch>(space: &impl Space, address: u64) -> Option<Call> {
     let last_byte = address.wrapping_sub(1);
     let code = space.read_code(last_byte.wrapping_sub(7)).ok().or_else(|| {
         // The call is among the first bytes of a mapping.
@@ -64,12 +64,12 @@ pub(super) fn call_before<A: Arch>(space: &impl AddressSpace, address: u64) -> O
     A::call_before(address, code)
 }
 
-pub(super) fn follows_call<A: Arch>(space: &impl AddressSpace, address: u64) -> bool {
+pub(super) fn follows_call<A: Arch>(space: &impl Space, address: u64) -> bool {
     call_before::<A>(space, address).is_some()
 }
 
 /// The eight bytes at `address`, with zeros for those past the end of a mapping.
-pub(super) fn read_code(space: &impl AddressSpace, address: u64) -> Option<u64> {
+pub(super) fn read_code(space: &impl Space, address: u64) -> Option<u64> {
     space
         .read_code(address)
         .ok()

@@ -82,7 +82,7 @@ impl Binary {
     }
 
     /// The file, if no search is needed. That of a module is within reach even once it is deleted.
-    pub(super) fn at_hand(&self) -> Option<Arc<Elf>> {
+    pub(crate) fn at_hand(&self) -> Option<Arc<Elf>> {
         match &self.0.origin {
             Origin::Elsewhere => None,
             Origin::Opened(file) => Some(file.clone()),

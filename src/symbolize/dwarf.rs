@@ -208,8 +208,7 @@ impl Store {
                 return Ok(sections);
             }
         }
-        let cause = "from another build: its unit has another ID";
-        Err(Either::File(FileError::new(&file.path, FileErrorKind::OtherBuild, cause)))
+        Err(Either::File(file.is_another("its unit has another ID")))
     }
 }
 

@@ -154,9 +154,15 @@ impl Elf {
             Some(found) if found == wanted => return Ok(()),
             found => found.map_or("missing".into(), hex::encode),
         };
-        let wanted = hex::encode(wanted);
-        let cause = format_args!("from another build: its build ID is {found}, not {wanted}");
-        Err(FileError::new(&self.path, FileErrorKind::OtherBuild, cause))
+        Err(self.is_another(format!("its build ID is {found}, not {}", hex::encode(wanted))))
+    }
+
+    pub fn is_another(&self, evidence: impl fmt::Display) -> FileError {
+        FileError::new(
+            &self.path,
+            FileErrorKind::OtherBuild,
+            format_args!("from another build: {evidence}"),
+        )
     }
 }
 

@@ -11,7 +11,6 @@ use object::read::elf::ProgramHeader;
 use super::elf::Elf;
 use crate::cfi::{Bytes, SearchTable, Table};
 
-/// In the file's own addresses.
 pub(crate) struct Frames {
     section: Piece,
     search: Search,
@@ -60,22 +59,37 @@ impl Piece {
 }
 
 impl Frames {
-    pub fn eh_frame(file: &Arc<Elf>) -> Option<Self> {
+    /// For a file that is loaded with this `bias`.
+    pub fn eh_frame(file: &Arc<Elf>, bias: u64) -> Option<Self> {
+        let moved = |piece: Piece| Piece(piece.0.wrapping_add(bias), piece.1);
         let by_header = || {
             let mut segments = file.parsed().elf_program_headers().iter();
             let segment = segments.find(|segment| segment.p_type(Le) == PT_GNU_EH_FRAME)?;
             let header = Piece::loaded_at(file, segment.p_vaddr(Le))?;
             let (address, Some(_)) = SearchTable::from_header(header.bytes())? else { return None };
-            Some(Self { section: Piece::loaded_at(file, address)?, search: Search::Header(header) })
+            let section = moved(Piece::loaded_at(file, address)?);
+            Some(Self { section, search: Search::Header(moved(header)) })
         };
         by_header().or_else(|| {
             let section =
                 file.section(".eh_frame").ok().filter(|section| !section.data.is_empty())?;
-            Some(Self::indexed(
-                Piece::new(file, section.address, section.data),
-                file.lowest_address(),
-            ))
+            let section = moved(Piece::new(file, section.address, section.data));
+            Some(Self::indexed(section, file.lowest_address().wrapping_add(bias)))
         })
+    }
+
+    #[cfg(feature = "remote")]
+    pub fn debug_frame(file: &Elf, bias: u64) -> Option<Self> {
+        let section =
+            file.section(".debug_frame").ok().filter(|section| !section.data.is_empty())?;
+        let translated = super::debug_frame::to_eh_frame(&section.data, bias);
+        Some(Self::copied(0, translated, file.lowest_address().wrapping_add(bias)))
+    }
+
+    /// An `.eh_frame` that was at `address`, for code from `code_base` on.
+    #[cfg(feature = "remote")]
+    pub fn copied(address: u64, section: Vec<u8>, code_base: u64) -> Self {
+        Self::indexed(Piece(address, Storage::Copied(section)), code_base)
     }
 
     fn indexed(section: Piece, code_base: u64) -> Self {

@@ -12,11 +12,13 @@
 
 mod backtrace;
 mod binary;
+#[cfg(feature = "remote")]
+mod debug_frame;
 mod dwarf;
 pub(crate) mod elf;
 mod error;
 pub(crate) mod frames;
-mod names;
+pub(crate) mod names;
 mod panic;
 pub(crate) mod search;
 mod symbolizer;
@@ -72,6 +74,13 @@ impl SourceFrame {
         let numbers = [self.line, self.column].into_iter().map_while(|number| number);
         let file = Text::path(self.file.as_ref()?).to_string();
         Some(numbers.fold(file, |place, number| format!("{place}:{number}")))
+    }
+}
+
+impl From<crate::ProcName<'_>> for SourceFrame {
+    fn from(name: crate::ProcName<'_>) -> Self {
+        let function = Some(String::from_utf8_lossy(name.raw()).into());
+        Self { function, offset: Some(name.offset()), ..Self::default() }
     }
 }
 

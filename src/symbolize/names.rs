@@ -1,7 +1,6 @@
 //! A file's symbols, from whichever tables it and its debug file have.
 
-use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use object::LittleEndian as Le;
 use object::read::elf::SectionHeader;
@@ -11,12 +10,12 @@ use super::error::FileError;
 use super::frames::Frames;
 use crate::symbols::{ElfSymbol, Symbol, SymbolIndex};
 
-pub(super) struct Names {
+pub(crate) struct Names {
     file: Arc<Elf>,
     /// Those with a symbol table, and whether it is the dynamic one.
     tables: Vec<(Arc<Elf>, bool)>,
-    indexes: OnceCell<Vec<Vec<u64>>>,
-    frames: OnceCell<Option<Frames>>,
+    indexes: OnceLock<Vec<Vec<u64>>>,
+    frames: OnceLock<Option<Frames>>,
 }
 
 impl Names {
@@ -26,7 +25,7 @@ impl Names {
             || file.embedded_symbols().map_err(|error| notes.push(error)).ok()?.map(Arc::new);
         let fuller = whole.cloned().or_else(embedded);
         let tables = fuller.map(|file| (file, false)).into_iter().chain([(file.clone(), true)]);
-        Self { tables: tables.collect(), file, indexes: OnceCell::new(), frames: OnceCell::new() }
+        Self { tables: tables.collect(), file, indexes: OnceLock::new(), frames: OnceLock::new() }
     }
 
     fn tables(&self) -> impl Iterator<Item = (&[ElfSymbol], &[u8])> {
@@ -61,7 +60,7 @@ impl Names {
     }
 
     fn procedure_start(&self, address: u64) -> Option<u64> {
-        let frames = self.frames.get_or_init(|| Frames::eh_frame(&self.file)).as_ref()?;
+        let frames = self.frames.get_or_init(|| Frames::eh_frame(&self.file, 0)).as_ref()?;
         Some(frames.table().fde(address).ok()?.range().start)
     }
 

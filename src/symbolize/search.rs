@@ -52,6 +52,11 @@ impl SearchPaths {
             .map_or(path.into(), |root| under(root, path))
     }
 
+    #[cfg(feature = "remote")]
+    pub(crate) fn has_sysroot(&self) -> bool {
+        self.sysroot.is_some()
+    }
+
     pub(super) fn source(&self, path: &Path) -> PathBuf {
         let matches = self.source_maps.iter().filter_map(|(from, to)| {
             Some((from.as_os_str().len(), to.join(path.strip_prefix(from).ok()?)))
@@ -172,12 +177,9 @@ pub(super) fn first_good(
 
 fn check_crc(debug: &Elf, wanted: u32) -> Result<bool, FileError> {
     let found = crc32fast::hash(debug.bytes());
-    let cause = format!("from another build: its CRC is {found:08x}, not {wanted:08x}");
-    (found == wanted).then_some(true).ok_or(FileError::new(
-        &debug.path,
-        FileErrorKind::OtherBuild,
-        cause,
-    ))
+    (found == wanted)
+        .then_some(true)
+        .ok_or_else(|| debug.is_another(format!("its CRC is {found:08x}, not {wanted:08x}")))
 }
 
 pub(crate) fn path_of(bytes: &[u8]) -> &Path {

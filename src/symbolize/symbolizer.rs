@@ -149,11 +149,5 @@ impl Sources {
 
 /// What a walk knows of an address: generated code has names too.
 pub(super) fn loaded_name(address: u64) -> Vec<SourceFrame> {
-    let mut buffer = vec![0; 4096];
-    let frame = crate::proc_name(address, &mut buffer).map(|name| SourceFrame {
-        function: Some(String::from_utf8_lossy(name.raw()).into()),
-        offset: Some(name.offset()),
-        ..SourceFrame::default()
-    });
-    frame.into_iter().collect()
+    crate::proc_name(address, &mut vec![0; 4096]).into_iter().map(SourceFrame::from).collect()
 }

@@ -11,7 +11,7 @@ use crate::arch::{Arch, Link, Native};
 use crate::cache::{Alias, Rule};
 use crate::pc::Pc;
 use crate::space::local::Window;
-use crate::space::{AddressSpace, Tenure, ThisProcess};
+use crate::space::{Space, Tenure, ThisProcess};
 
 const CAPACITY: usize = 940;
 const LAST: usize = CAPACITY - 1;

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
-use crate::space::{AddressSpace, ThisProcess};
+use crate::space::{Space, ThisProcess};
 use crate::state::{Caller, State};
 use crate::step::packed;
 

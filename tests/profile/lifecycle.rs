@@ -155,3 +155,41 @@ fn a_thousand_starts_and_stops_leave_nothing_behind() {
         assert_eq!(std::fs::read_to_string("/proc/self/timers").unwrap_or_default(), "");
     });
 }
+
+#[test]
+fn a_handler_on_a_small_alternate_stack_is_not_overrun() {
+    extern "C" fn busy(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        spin(50);
+    }
+    process::isolated(|| {
+        let (guard, stack) = support::fixture::Mapping::new(32 << 10).halves();
+        guard.protect(libc::PROT_NONE);
+        let small = libc::stack_t { ss_sp: stack.start as _, ss_flags: 0, ss_size: 16 << 10 };
+        let mut old = small;
+        let profiler = Profiler::builder(1000).depth(8192).start().unwrap();
+        signal::install(libc::SIGUSR1, libc::SA_ONSTACK, busy);
+        // SAFETY: The stack stays mapped until the old one is back.
+        unsafe {
+            assert_eq!(libc::sigaltstack(&small, &mut old), 0);
+            signal::raise(libc::SIGUSR1);
+            libc::sigaltstack(&old, std::ptr::null_mut());
+        }
+        spin(20);
+        assert!(profiler.stop().statistics().unwrap().sampled > Duration::from_millis(55));
+    });
+}
+
+#[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_program_that_is_executed_while_profiling_lives() {
+    use std::os::unix::process::CommandExt;
+    let execute = || {
+        let _profiler = Profiler::start(10_000).unwrap();
+        // SAFETY: The child only keeps the descriptors open for a while.
+        unsafe { (libc::fork() == 0).then(|| libc::_exit(libc::usleep(300_000))) };
+        let busy = "n=0; while [ $n -lt 3000 ]; do n=$((n + 1)); done";
+        let _ = std::process::Command::new("sh").args(["-c", busy]).exec();
+        false
+    };
+    process::isolated(|| assert_eq!([(); 5].map(|()| process::forked(execute)), [0; 5]));
+}

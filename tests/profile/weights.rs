@@ -100,7 +100,8 @@ fn time_with_the_signal_blocked_is_shown_as_not_sampled() {
 fn wall_time_counts_waiting_and_only_the_chosen_threads() {
     #[inline(never)]
     fn wait() {
-        black_box(std::thread::sleep(Duration::from_millis(300)));
+        std::thread::sleep(Duration::from_millis(300));
+        black_box(());
     }
     process::isolated(|| {
         // SAFETY: No memory is involved.
@@ -130,7 +131,8 @@ fn samples_past_the_depth_or_the_capacity_are_counted_and_shown() {
         assert!(profiler.stop().total() > profile.total() + 90_000_000);
 
         let profiler = Profiler::builder(1000).capacity(1).start().unwrap();
-        (half(100), three_tenths(100));
+        half(100);
+        three_tenths(100);
         let profile = profiler.stop();
         assert!(share(&profile, "(dropped)") > 40.0 && profile.statistics().unwrap().dropped > 0);
     });

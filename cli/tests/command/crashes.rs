@@ -1,14 +1,15 @@
 //! The crash handler: what each way of dying prints, and how the process then ends.
 
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
 use support::fixture::{self, Scratch};
 use support::process;
 
-use crate::{assert_in_order, unwind};
+use crate::{assert_in_order, unwind, victim};
 
 const BEGIN: &str = "*** unwind-cursor report, version 1 ***\n";
 const END: &str = "*** end of report ***\n";
@@ -17,10 +18,6 @@ struct Death {
     status: ExitStatus,
     out: String,
     err: String,
-}
-
-fn victim() -> PathBuf {
-    Path::new(env!("CARGO_BIN_EXE_unwind")).with_file_name("examples/victim")
 }
 
 fn run(program: &Path, arguments: &str) -> Death {
@@ -264,4 +261,62 @@ fn a_symbolizer_adds_lines_after_the_plain_report_or_is_given_up() {
         check("null-read slow-symbolizer", SIGSEGV, &[])
             .contains("the symbolizer failed: timed out")
     );
+}
+
+#[test]
+fn a_profiler_changes_neither_the_report_nor_the_end() {
+    let report =
+        check("overflow profiler", SIGABRT, &["(stack overflow)", "\"unwind-sampler\"\n#0 "]);
+    assert!(!report.contains("did not answer"), "{report}");
+}
+
+#[test]
+fn a_long_walk_is_not_taken_for_a_stuck_one() {
+    check(
+        "deep-overflow stuck-soon one-thread",
+        SIGABRT,
+        &[" repeat the last 1\n", "thread_start"],
+    );
+}
+
+#[test]
+fn a_crash_is_reported_beside_endless_dumps_and_before_main_can_return() {
+    check("beside-dumps", SIGSEGV, &["victim::read_from"]);
+    let Death { status, out, .. } = run(&victim(), "main-returns slow-callback one-thread");
+    assert_report(&out, &["victim::read_from"]);
+    assert_eq!(status.signal(), Some(SIGSEGV));
+}
+
+#[test]
+fn a_crash_after_a_signal_that_the_program_survived_is_reported_too() {
+    let Death { status, err, .. } = run(&victim(), "term-then-crash graceful");
+    assert_in_order(&err, &[BEGIN, "SIGTERM", END, BEGIN, "SIGSEGV", END]);
+    assert_eq!(status.signal(), Some(SIGSEGV));
+}
+
+#[test]
+fn a_dump_whose_callback_crashes_still_has_every_thread() {
+    let Death { status, err, .. } =
+        run(&victim(), &format!("raise={} thread crashing-callback", libc::SIGUSR2));
+    assert_report(&err, &["victim::die", "wait_for_ever"]);
+    assert!(status.success());
+}
+
+#[test]
+fn a_fatal_signal_from_outside_waits_for_the_end_of_a_dump_and_is_reported() {
+    for signal in [SIGABRT, SIGTERM] {
+        let mut command = process::command(victim());
+        let mut child = command
+            .args([&format!("raise={}", libc::SIGUSR2), "slow-callback"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (mut out, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        out.read_line(&mut text).unwrap();
+        // SAFETY: No memory is involved, and the child has not been waited for.
+        unsafe { libc::kill(child.id() as i32, signal) };
+        out.read_to_string(&mut text).unwrap();
+        assert_in_order(&text, &[BEGIN, "SIGUSR2", END, BEGIN, "sent by process", END]);
+        assert_eq!(child.wait().unwrap().signal(), Some(signal));
+    }
 }

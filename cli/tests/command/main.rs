@@ -1,12 +1,16 @@
 //! The command, run as its users run it.
 
 mod addresses;
+mod cores;
 mod crashes;
+mod live;
 mod logs;
+mod snapshots;
 mod storage;
+mod target;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use support::fixture::{self, Scratch};
@@ -21,6 +25,10 @@ struct Run {
 
 fn command() -> Command {
     process::command(env!("CARGO_BIN_EXE_unwind"))
+}
+
+fn victim() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_unwind")).with_file_name("examples/victim")
 }
 
 /// Runs `unwind` in `directory`, with `arguments` split at spaces.

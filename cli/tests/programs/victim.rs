@@ -49,7 +49,7 @@ fn recurse(left: usize, mix: u64) {
         _ if mix & 1 << 40 != 0 => {
             black_box((recurse(left - 1, mix.wrapping_mul(mix | 5) ^ 77), 1)).0
         }
-        _ => black_box(recurse(left - 1, mix.wrapping_mul(0x9e37_79b9_7f4a_7c15))),
+        _ => recurse(left - 1, mix.wrapping_mul(0x9e37_79b9_7f4a_7c15)),
     }
     black_box([left; 8]);
 }
@@ -85,6 +85,7 @@ fn prepare(settings: crash::Builder, scene: &str) -> crash::Builder {
         // SAFETY: The kernel passed it.
         unsafe { libc::_exit((*info).si_addr() as i32) }
     }
+    extern "C" fn carry_on(_: i32, _: *mut libc::siginfo_t, _: *mut c_void) {}
     let (name, value) = scene.split_once('=').unwrap_or((scene, ""));
     let impatient = settings.watchdog(Duration::from_millis(if name.contains("stuck") {
         1500
@@ -122,6 +123,15 @@ fn prepare(settings: crash::Builder, scene: &str) -> crash::Builder {
                     }
                 });
             }
+            "slow-callback" => {
+                return impatient.callback(|line| {
+                    say(line);
+                    libc::usleep(20_000);
+                });
+            }
+            "stuck-soon" => return impatient.watchdog(Duration::from_millis(150)),
+            "graceful" => signal::install(libc::SIGTERM, 0, carry_on),
+            "profiler" => std::mem::forget(unwind_cursor::profile::Profiler::start(1000).unwrap()),
             "one-thread" => return impatient.all_threads(false),
             "symbolizer" => return impatient.symbolizer(value.split('|'), Duration::from_secs(60)),
             "slow-symbolizer" => {
@@ -146,6 +156,11 @@ fn die(way: &str) {
             }
             "null-call" => call(0),
             "wild-call" => call(0x1234_5678_9000),
+            "wait" => {
+                libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY);
+                say(b"ready\n");
+                std::io::stdin().lines().count();
+            }
             "abort" => libc::abort(),
             "raise" => signal::raise(value.parse().unwrap()),
             "library" => {
@@ -161,6 +176,33 @@ fn die(way: &str) {
                     crash::install_alternate_stack().unwrap();
                     overflow();
                 });
+            }
+            "deep-overflow" => {
+                let size = support::process::scaled(1 << 30);
+                std::thread::Builder::new()
+                    .stack_size(size)
+                    .spawn(overflow)
+                    .unwrap()
+                    .join()
+                    .unwrap();
+            }
+            "term-then-crash" => {
+                signal::raise(libc::SIGTERM);
+                read_from(16);
+            }
+            "main-returns" => {
+                std::thread::spawn(|| read_from(16));
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            "beside-dumps" => {
+                let void = std::fs::File::create("/dev/null").unwrap();
+                std::thread::spawn(move || {
+                    loop {
+                        crash::print_all_stacks(void.as_fd())
+                    }
+                });
+                std::thread::sleep(Duration::from_millis(50));
+                read_from(16);
             }
             "irregular-recursion" => recurse(2000, 3),
             "in-handler" => signal::in_handler(|_| read_from(16)),

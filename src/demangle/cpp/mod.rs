@@ -15,12 +15,14 @@ mod types;
 
 use std::fmt;
 
+use arrayvec::ArrayVec;
 use parser::Parser;
 
 /// Writes the demangled form of `name`. `None`, and nothing is written, if it has none.
 #[inline(never)]
 pub(super) fn write(name: &str, out: &mut dyn fmt::Write) -> Option<fmt::Result> {
-    let (mut nodes, mut substitutions) = Default::default();
+    let mut nodes = const { ArrayVec::new_const() };
+    let mut substitutions = const { ArrayVec::new_const() };
     let root = Parser::new(name.strip_prefix("_Z")?, &mut nodes, &mut substitutions).symbol()?;
     // Some faults show only in printing, such as a parameter that no template has.
     print::print(&nodes, root, &mut Discard).ok()?;

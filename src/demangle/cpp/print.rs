@@ -4,8 +4,9 @@ use std::fmt::{self, Error, Result, Write};
 
 use super::tree::{Id, List, MAX_DEPTH, Node, items};
 
-/// Substitutions let a short name stand for an enormous one. This many visits print about 1 MB.
-const MAX_VISITS: u32 = 1 << 18;
+/// Substitutions let a short name stand for an enormous one, so each node visited and each byte
+/// written is counted.
+const MAX_WORK: usize = 1 << 19;
 
 pub(super) fn print(nodes: &[Node<'_>], root: Id, out: &mut dyn Write) -> Result {
     let mut printer = Printer {
@@ -14,7 +15,7 @@ pub(super) fn print(nodes: &[Node<'_>], root: Id, out: &mut dyn Write) -> Result
         last: 0,
         owes_comma: false,
         depth: 0,
-        visits: 0,
+        work: 0,
         pack_index: None,
         named_template: None,
         is_in_lambda: false,
@@ -38,7 +39,7 @@ pub(super) struct Printer<'a> {
     /// An item may turn out to be an empty pack, so its comma waits for its first byte.
     owes_comma: bool,
     depth: u32,
-    visits: u32,
+    work: usize,
     /// Which argument of each pack the expansion in progress is at.
     pack_index: Option<usize>,
     /// The arguments of the template whose name is being printed.
@@ -53,7 +54,10 @@ impl Write for Printer<'_> {
         if std::mem::take(&mut self.owes_comma) {
             self.out.write_str(", ")?;
         }
-        self.last = last;
+        (self.last, self.work) = (last, self.work + text.len());
+        if self.work >= MAX_WORK {
+            return Err(Error);
+        }
         self.out.write_str(text)
     }
 }
@@ -68,8 +72,8 @@ impl<'a> Printer<'a> {
         &mut self,
         work: impl FnOnce(&mut Self) -> std::result::Result<T, Error>,
     ) -> std::result::Result<T, Error> {
-        (self.depth, self.visits) = (self.depth + 1, self.visits + 1);
-        let has_room = self.depth < MAX_DEPTH && self.visits < MAX_VISITS;
+        (self.depth, self.work) = (self.depth + 1, self.work + 1);
+        let has_room = self.depth < MAX_DEPTH && self.work < MAX_WORK;
         let result = if has_room { work(self) } else { Err(Error) };
         self.depth -= 1;
         result

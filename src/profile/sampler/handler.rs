@@ -88,12 +88,21 @@ extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, ucontext: *mut c_void
     unsafe {
         if let Some(service) = CURRENT.load(SeqCst).as_ref()
             && matches!((*info).si_code, libc::SI_TIMER | libc::SI_SIGIO | POLL_IN)
+            && !is_short_of_stack(&*ucontext.cast())
         {
             let account = (*info).si_value().sival_ptr as u32 as usize;
             signals::keeping_errno(|| service.shared.sample(account, &*ucontext.cast()));
         }
     }
     VISITORS.fetch_sub(1, Release);
+}
+
+/// Whether this has interrupted another handler on a small alternate stack, such as Rust's.
+fn is_short_of_stack(ucontext: &libc::ucontext_t) -> bool {
+    const NEEDED: usize = 96 << 10;
+    let stack = &ucontext.uc_stack;
+    let room = std::ptr::from_ref(ucontext).addr().wrapping_sub(stack.ss_sp.addr());
+    room < stack.ss_size.min(NEEDED)
 }
 
 /// A child has no timers, and none of the threads that were in the handler.

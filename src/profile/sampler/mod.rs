@@ -17,6 +17,7 @@ pub use settings::{Clock, SamplerBuilder, StartError};
 pub use statistics::Statistics;
 
 use crate::Context;
+use crate::signals::FAULTS;
 use handler::{Installed, Shared};
 use threads::Threads;
 
@@ -110,9 +111,13 @@ impl SamplerBuilder {
         let (stop, stopped) = mpsc::channel();
         let watch = move || threads.watch(&stopped, upkeep);
         let spawn = || std::thread::Builder::new().name("unwind-sampler".into()).spawn(watch);
-        // It inherits the mask, and so takes none of the program's signals.
-        let watcher = crate::signals::with_mask(&crate::signals::all_but(&[]), spawn)
-            .map_err(|error| StartError::system("start a thread", &error))?;
+        // It inherits the mask, and so takes none of the program's signals. A crash report may
+        // still ask it for its stack.
+        let watcher = crate::signals::with_mask(
+            &crate::signals::all_but(&[&FAULTS[..], &[libc::SIGURG]].concat()),
+            spawn,
+        )
+        .map_err(|error| StartError::system("start a thread", &error))?;
         let running = Running { process: std::process::id(), watcher, stop, handler };
         Ok(Sampler { shared, running: Some(running) })
     }

@@ -21,8 +21,8 @@ pub(super) struct Threads {
     settings: SamplerBuilder,
     shared: Arc<Shared>,
     sources: HashMap<u32, Sources>,
-    /// What perf events may measure here, best first.
-    perf_measures: &'static [Measure],
+    /// Those of [`PerfEvent::FLAGS`] that the kernel has not refused.
+    perf_flags: &'static [u64],
     /// For timers. Those from `next_account` on have never been used.
     free_accounts: Vec<usize>,
     next_account: usize,
@@ -30,8 +30,9 @@ pub(super) struct Threads {
 
 struct Sources {
     _event: Option<PerfEvent>,
-    /// With its account.
-    timer: Option<(Timer, usize)>,
+    _timer: Timer,
+    /// The timer's.
+    account: usize,
 }
 
 impl Threads {
@@ -40,14 +41,13 @@ impl Threads {
         // A real-time signal queues up where it is blocked, until the kernel sends a fatal SIGIO.
         let uses_perf =
             settings.may_use_perf_events && settings.clock == Clock::Cpu && settings.signal < 32;
-        let perf_measures: &[Measure] =
-            if uses_perf { &[Measure::Cpu, Measure::User] } else { &[] };
+        let perf_flags = if uses_perf { PerfEvent::FLAGS } else { &[] };
         let (sources, free_accounts) = Default::default();
         let mut threads = Self {
             settings,
             shared,
             sources,
-            perf_measures,
+            perf_flags,
             free_accounts,
             next_account: FIRST_TIMER_ACCOUNT,
         };
@@ -97,8 +97,8 @@ impl Threads {
         let has_ended = |thread: &u32, _: &mut Sources| {
             listed.binary_search(thread).is_err() && !is_alive(*thread)
         };
-        let timers = self.sources.extract_if(has_ended).filter_map(|(_, sources)| sources.timer);
-        self.free_accounts.extend(timers.map(|(_, account)| account));
+        let ended = self.sources.extract_if(has_ended);
+        self.free_accounts.extend(ended.map(|(_, sources)| sources.account));
 
         listed.retain(|thread| *thread != own && !self.sources.contains_key(thread));
         listed.into_iter().filter(|&thread| self.add(thread, true).is_ok()).count() > 0
@@ -116,28 +116,23 @@ impl Threads {
             shared.open_account(account, thread, measure, spent.unwrap_or(0));
         };
         let (period, signal) = (self.settings.period(), self.settings.signal);
-        let event = self.open_event(thread).filter(|(event, measure)| {
-            open_account(event.descriptor(), *measure);
+        let event = self.open_event(thread).filter(|event| {
+            open_account(event.descriptor(), Measure::User);
             event.send_to(thread, signal).is_ok()
         });
-        // An event that may not see the kernel leaves that time to the tick. The signal for it
-        // arrives as the thread comes back, in the very function that it left.
-        let rest = match (self.settings.clock, &event) {
-            (Clock::Wall, _) => Some(Measure::Wall),
-            (Clock::Cpu, None) => Some(Measure::Cpu),
-            (Clock::Cpu, Some((_, measure))) => {
-                (*measure == Measure::User).then_some(Measure::Kernel)
-            }
+        // An event leaves the time in the kernel to the tick. The signal for that arrives as the
+        // thread comes back, in the very function that it left.
+        let measure = match (self.settings.clock, &event) {
+            (Clock::Wall, _) => Measure::Wall,
+            (Clock::Cpu, None) => Measure::Cpu,
+            (Clock::Cpu, Some(_)) => Measure::Kernel,
         };
-        let start_timer = |measure: Measure| {
-            let account = self.take_account().ok_or(io::Error::from_raw_os_error(libc::EAGAIN))?;
-            open_account(account, measure);
-            let timer = Timer::new(measure.clock(thread), thread, signal, account)
-                .and_then(|timer| timer.fire_every(period).and(Ok(timer)));
-            timer.map(|timer| (timer, account)).inspect_err(|_| self.free_accounts.push(account))
-        };
-        let timer = rest.map(start_timer).transpose()?;
-        self.sources.insert(thread, Sources { _event: event.map(|(event, _)| event), timer });
+        let account = self.take_account().ok_or(io::Error::from_raw_os_error(libc::EAGAIN))?;
+        open_account(account, measure);
+        let timer = Timer::new(measure.clock(thread), thread, signal, account)
+            .and_then(|timer| timer.fire_every(period).and(Ok(timer)))
+            .inspect_err(|_| self.free_accounts.push(account))?;
+        self.sources.insert(thread, Sources { _event: event, _timer: timer, account });
         Ok(())
     }
 
@@ -149,22 +144,22 @@ impl Threads {
         })
     }
 
-    fn open_event(&mut self, thread: u32) -> Option<(PerfEvent, Measure)> {
+    fn open_event(&mut self, thread: u32) -> Option<PerfEvent> {
         // Only this process's threads have a clock that it can read.
-        while let [measure, rest @ ..] = self.perf_measures
+        while let [flags, rest @ ..] = self.perf_flags
             && is_alive(thread)
         {
-            match PerfEvent::open(thread, *measure, self.settings.period()) {
+            match PerfEvent::open(thread, *flags, self.settings.period()) {
                 Ok(event) => {
                     // Most descriptors must be left to the program.
                     let limit = (signals::descriptor_limits().rlim_cur as usize / 4)
                         .min(FIRST_TIMER_ACCOUNT);
-                    return (event.descriptor() < limit).then_some((event, *measure));
+                    return (event.descriptor() < limit).then_some(event);
                 }
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::EMFILE)) => {
                     break;
                 }
-                Err(_) => self.perf_measures = rest,
+                Err(_) => self.perf_flags = rest,
             }
         }
         None

@@ -50,17 +50,23 @@ impl Measure {
     }
 }
 
-/// A software perf event, which keeps to its period. Its signals carry its descriptor.
+const EXCLUDE_KERNEL: u64 = 1 << 5;
+/// From Linux 5.13.
+const REMOVE_ON_EXEC: u64 = 1 << 36;
+
+/// A software perf event on user time, which keeps to its period. Its signals carry its descriptor.
 pub(super) struct PerfEvent(OwnedFd);
 
 impl PerfEvent {
-    /// It sends no signal yet. `measure` is `Cpu`, which takes privileges, or `User`.
-    pub fn open(thread: u32, measure: Measure, period: Duration) -> io::Result<Self> {
+    /// Best first. One that fired in the kernel would need privileges, would break `poll` with
+    /// EINTR, and would leave a fatal signal pending across `execve`.
+    pub const FLAGS: &[u64] = &[EXCLUDE_KERNEL | REMOVE_ON_EXEC, EXCLUDE_KERNEL];
+
+    /// It sends no signal yet.
+    pub fn open(thread: u32, flags: u64, period: Duration) -> io::Result<Self> {
         const SOFTWARE: u64 = 1;
         const TASK_CLOCK: u64 = 1;
-        const EXCLUDE_KERNEL: u64 = 1 << 5;
         const CLOSE_ON_EXEC: u64 = 1 << 3;
-        let flags = if measure == Measure::User { EXCLUDE_KERNEL } else { 0 };
         // The first version of `perf_event_attr`, whose first word holds its type and size.
         let attributes =
             [SOFTWARE | 64 << 32, TASK_CLOCK, period.as_nanos() as u64, 0, 0, flags, 0, 0];

@@ -5,7 +5,7 @@ use crate::context::Context;
 use crate::cursor::UnwindCursor;
 use crate::error::Error;
 use crate::registers::{Location, Register, RegisterMask};
-use crate::space::{AddressSpace, ThisProcess};
+use crate::space::{Space, ThisProcess};
 
 impl Context {
     /// The interrupted frame, from the third argument of an `SA_SIGINFO` handler.

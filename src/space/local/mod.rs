@@ -31,7 +31,7 @@ pub(crate) use sys::auxiliary_value;
 #[cfg(feature = "crash")]
 pub(crate) use sys::is_readable;
 
-use super::{AddressSpace, Tenure};
+use super::{Space, Tenure};
 use crate::arch::{Native, machine};
 use crate::cache::{Alias, Aliases, RuleCache};
 use crate::cfi::Table;
@@ -152,7 +152,7 @@ impl std::fmt::Debug for ThisProcess {
     }
 }
 
-impl AddressSpace for ThisProcess {
+impl Space for ThisProcess {
     #[inline(always)]
     fn read(&self, address: u64) -> Result<u64, Error> {
         self.memory.read(address)
@@ -181,8 +181,6 @@ impl AddressSpace for ThisProcess {
 
     #[inline(never)]
     fn is_entry_point(&self, address: u64) -> bool {
-        /// Start-up code is a few instructions that end in a call.
-        const REACH: u64 = 64;
         let entry = |loaded: Loaded| {
             Some(loaded.image.bias.wrapping_add(loaded.image.header()?.e_entry.get(LittleEndian)))
         };
@@ -193,7 +191,7 @@ impl AddressSpace for ThisProcess {
         self.locate_code(address)
             .filter(starts_process)
             .and_then(entry)
-            .is_some_and(|entry| address.wrapping_sub(entry) < REACH)
+            .is_some_and(|entry| address.wrapping_sub(entry) < super::ENTRY_REACH)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 
 use std::hint::black_box;
 
-use unwind_cursor::__internals::{AddressSpace, uncached_cursor};
+use unwind_cursor::__internals::{Space, uncached_cursor};
 use unwind_cursor::{Context, Error, FoundBy, Register, UnwindCursor, native};
 
 use crate::fixture::Library;
@@ -184,7 +184,7 @@ pub fn check(context: &Context, shadow: &[Relay], tables: Tables) {
 }
 
 #[track_caller]
-fn check_cursor(mut cursor: UnwindCursor<impl AddressSpace>, shadow: &[Relay], tables: Tables) {
+fn check_cursor(mut cursor: UnwindCursor<impl Space>, shadow: &[Relay], tables: Tables) {
     let mut comes_next = false;
     for (depth, relay) in shadow.iter().enumerate().rev() {
         while {

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use unwind_cursor::__internals::{AddressSpace, uncached_cursor};
+use unwind_cursor::__internals::{Space, uncached_cursor};
 use unwind_cursor::{Context, Frame, Module, TraceEnd, UnwindCursor, trace_from};
 
 /// More frames than any test's stack has, unless it is about depth.
@@ -19,7 +19,7 @@ pub struct Walk {
 
 impl Walk {
     /// Walks to the end, which must come.
-    pub fn of(cursor: UnwindCursor<impl AddressSpace>) -> Self {
+    pub fn of(cursor: UnwindCursor<impl Space>) -> Self {
         let mut walk = Self { frames: Vec::new(), end: TraceEnd::Complete };
         for frame in cursor.frames() {
             assert!(walk.frames.len() < ENDLESS, "the walk does not end");

@@ -1,0 +1,85 @@
+//! Looks each address up once, and warns of each module once.
+
+use std::collections::{HashMap, HashSet};
+
+use unwind_cursor::remote::{AddressSpace, RemoteModule};
+use unwind_cursor::symbolize::{SearchPaths, SourceFrame, Symbolizer};
+
+use super::Options;
+use super::walk::Site;
+use crate::failure::{self, path_text};
+
+pub struct Names<'a> {
+    space: &'a dyn AddressSpace,
+    symbolizer: Option<Symbolizer>,
+    known: HashMap<Site, Place>,
+    checked: HashSet<u64>,
+}
+
+#[derive(Default)]
+pub struct Place {
+    /// Innermost first.
+    pub calls: Vec<SourceFrame>,
+    /// Those, as text.
+    pub shown: Vec<String>,
+    pub module: Option<RemoteModule>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(space: &'a dyn AddressSpace, search: SearchPaths, options: &Options) -> Self {
+        let symbolizer = (!options.no_lines).then(|| Symbolizer::with_search_paths(search));
+        Self { space, symbolizer, known: HashMap::new(), checked: HashSet::new() }
+    }
+
+    pub fn at(&mut self, site: Site) -> &Place {
+        if !self.known.contains_key(&site) {
+            let place = self.look_up(site).unwrap_or_default();
+            self.known.insert(site, place);
+        }
+        &self.known[&site]
+    }
+
+    fn look_up(&mut self, site: Site) -> Option<Place> {
+        let address = site.ip.wrapping_sub(site.is_in_call.into());
+        let module = self.space.module_at(address)?;
+        self.check(&module);
+        let mut calls = match &mut self.symbolizer {
+            Some(symbolizer) => {
+                let found = module.binary().and_then(|file| {
+                    symbolizer.resolve_in(&file, module.relative_address(address))
+                });
+                symbolizer.take_warnings().into_iter().for_each(failure::warn);
+                found.unwrap_or_default()
+            }
+            None => module
+                .proc_name(address, &mut [0; 8192])
+                .into_iter()
+                .map(SourceFrame::from)
+                .collect(),
+        };
+        calls.iter_mut().for_each(|call| {
+            call.offset = call.offset.map(|offset| offset + u64::from(site.is_in_call))
+        });
+        Some(Place {
+            shown: calls.iter().map(SourceFrame::to_string).collect(),
+            calls,
+            module: Some(module),
+        })
+    }
+
+    pub fn check(&mut self, module: &RemoteModule) {
+        if !self.checked.insert(module.range().start) {
+            return;
+        }
+        match module.binary() {
+            Err(error) => failure::warn(format_args!(
+                "{error}; give the right file with --exe, --sysroot or --debug-dir"
+            )),
+            Ok(_) if module.is_checked() => {}
+            Ok(_) => failure::warn(format_args!(
+                "{}: the core does not hold its build ID, so this file may be from another build",
+                path_text(module.path())
+            )),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Copies of this process's own stack, walked as another's.
+
+use support::chain::{self, QSORT, SIGNAL};
+use support::fixture::Library;
+use support::walk::Walk;
+use unwind_cursor::remote::{RemoteModule, Snapshot};
+use unwind_cursor::symbolize::{Binary, SearchPaths};
+use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, native, x86_64};
+
+fn modules() -> Vec<RemoteModule> {
+    let module = |line: &str| {
+        let [range, "r-xp", offset, _, _, path] = line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let (number, (start, end)) =
+            (|text| u64::from_str_radix(text, 16).unwrap(), range.split_once('-')?);
+        RemoteModule::from_mapping(
+            &Binary::new(path, None),
+            number(start)..number(end),
+            number(offset),
+            &SearchPaths::new(),
+        )
+        .ok()
+    };
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().filter_map(module).collect()
+}
+
+#[test]
+fn a_snapshot_gives_the_frames_and_registers_of_a_local_walk_as_far_as_it_reaches() {
+    let library = Library::build("links.c", "gcc -O2");
+    let mut links = ["saves_all", "with_alloca", "over_aligned_alloca"]
+        .map(|name| chain::link(&library, name))
+        .to_vec();
+    // qemu's signal trampoline is in no file.
+    links.extend(
+        [QSORT].into_iter().chain(support::process::emulator().is_none().then_some(SIGNAL)),
+    );
+    chain::run(&links, |shadow| {
+        let relay = shadow.last().unwrap();
+        let mut context: Context = Context::in_call(relay.own.0, relay.own.1);
+        relay.planted().for_each(|(register, value)| context.set_reg(register, value).unwrap());
+        let (truth, modules) = (Walk::of(UnwindCursor::new(&context)), modules());
+        let len = (truth.frames.last().unwrap().sp - relay.own.1) as usize;
+        // SAFETY: These frames are at rest.
+        let copy = unsafe { std::slice::from_raw_parts(relay.own.1 as *const u8, len) }.to_vec();
+
+        let snapshot = Snapshot::new(relay.own.1, &copy, &modules);
+        for _cold_and_warm in 0..2 {
+            assert_eq!(Walk::of(UnwindCursor::remote(snapshot, &context)), truth);
+        }
+        let (mut local, mut remote) =
+            (UnwindCursor::new(&context), UnwindCursor::remote(snapshot, &context));
+        while local.step() == Ok(true) && remote.step() == Ok(true) {
+            assert!(
+                native::CALLEE_SAVED
+                    .iter()
+                    .all(|&register| local.get_reg(register) == remote.get_reg(register))
+            );
+            if local.module().unwrap().range().contains(&library.address("plain")) {
+                assert_eq!(local.proc_info(), remote.proc_info());
+                assert_eq!(local.proc_name(&mut [0; 64]), remote.proc_name(&mut [0; 64]));
+            }
+        }
+
+        let part = Walk::of(UnwindCursor::remote(
+            Snapshot::new(relay.own.1, &copy[..len / 2], &modules),
+            &context,
+        ));
+        assert!(
+            matches!(part.end, TraceEnd::Failed(Error::EndOfCopy(_)))
+                && truth.frames.starts_with(&part.frames)
+        );
+    });
+}
+
+#[test]
+fn perf_registers_come_in_the_order_of_their_bits() {
+    // bx, sp, ip, flags and r8, as <asm/perf_regs.h> numbers them.
+    let mask = 1 << 1 | 1 << 7 | 1 << 8 | 1 << 9 | 1 << 16;
+    let context = Context::<x86_64::X86_64>::from_perf_registers(mask, &[1, 2, 3, 4, 5]).unwrap();
+    let values = [x86_64::RBX, x86_64::RSP, x86_64::RIP, x86_64::R8, x86_64::RAX]
+        .map(|register| context.get_reg(register).ok());
+    assert_eq!(values, [Some(1), Some(2), Some(3), Some(5), None]);
+    assert!(Context::<x86_64::X86_64>::from_perf_registers(1 << 8, &[1]).is_none());
+}

@@ -1,0 +1,147 @@
+//! Core files, of either architecture.
+
+mod modules;
+mod notes;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use object::LittleEndian as Le;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+
+use super::{AddressSpace, RemoteModule, Thread, module};
+use crate::Error;
+use crate::symbolize::elf::{check_identity, map};
+use crate::symbolize::{FileError, FileErrorKind, SearchPaths};
+use notes::Notes;
+
+/// A core file from the kernel, gdb or qemu. It is mapped, not read. Not signal-safe.
+pub struct Core {
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    /// In order, each with the part of the file that holds it.
+    segments: Vec<(u64, std::ops::Range<usize>)>,
+    threads: Vec<Thread>,
+    modules: Vec<RemoteModule>,
+    signature_bits: u64,
+    is_truncated: bool,
+}
+
+impl Core {
+    /// Takes the program and its libraries to be where they were.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        Self::open_with(path, None, &SearchPaths::new())
+    }
+
+    /// Takes the program to be `executable`, if that is given, and finds other files by `search`.
+    pub fn open_with(
+        path: impl AsRef<Path>,
+        executable: Option<&Path>,
+        search: &SearchPaths,
+    ) -> Result<Self, FileError> {
+        Self::parse(path.as_ref(), Box::new(map(path.as_ref())?), executable, search)
+    }
+
+    pub(crate) fn parse(
+        path: &Path,
+        bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+        executable: Option<&Path>,
+        search: &SearchPaths,
+    ) -> Result<Self, FileError> {
+        let data = (*bytes).as_ref();
+        let unsupported = |cause: &str| FileError::new(path, FileErrorKind::Unsupported, cause);
+        let damaged = |cause: &str| FileError::new(path, FileErrorKind::Damaged, cause);
+        check_identity(path, data).map_err(|error| match data.starts_with(&elf::ELFMAG) {
+            true if error.kind() == FileErrorKind::Unsupported => unsupported(OTHER_ARCHITECTURE),
+            true => error,
+            false => unsupported("not a core file: if it is compressed, unpack it first"),
+        })?;
+        let header =
+            FileHeader64::<Le>::parse(data).map_err(|_| damaged("truncated in its header"))?;
+        if header.e_type(Le) != elf::ET_CORE {
+            return Err(unsupported("not a core file, but a program or library"));
+        }
+        if !matches!(header.e_machine(Le), elf::EM_X86_64 | elf::EM_AARCH64) {
+            return Err(unsupported(OTHER_ARCHITECTURE));
+        }
+        let headers = header
+            .program_headers(Le, data)
+            .map_err(|_| damaged("truncated in its list of segments"))?;
+
+        let (mut segments, mut notes, mut is_truncated) = (Vec::new(), Notes::default(), false);
+        for segment in headers {
+            let (start, len) = segment.file_range(Le);
+            let [start, end] =
+                [start, start.saturating_add(len)].map(|at| (at as usize).min(data.len()));
+            is_truncated |= ((end - start) as u64) < len;
+            match segment.p_type(Le) {
+                elf::PT_LOAD if start < end => segments.push((segment.p_vaddr(Le), start..end)),
+                elf::PT_NOTE => notes.read(header.e_machine(Le), &data[start..end]),
+                _ => {}
+            }
+        }
+        if notes.threads.is_empty() {
+            return Err(damaged("truncated or damaged: it has no thread's registers"));
+        }
+        segments.sort_unstable_by_key(|&(address, _)| address);
+        let signature_bits = notes.signature_bits.unwrap_or(u64::MAX << 48);
+        let threads = std::mem::take(&mut notes.threads);
+        let mut core =
+            Self { bytes, segments, threads, modules: Vec::new(), signature_bits, is_truncated };
+        core.modules = modules::list(&core, &notes, executable, &Arc::new(search.clone()))?;
+        Ok(core)
+    }
+
+    /// The one that crashed comes first.
+    pub fn threads(&self) -> &[Thread] {
+        &self.threads
+    }
+
+    /// In the order of their addresses.
+    pub fn modules(&self) -> &[RemoteModule] {
+        &self.modules
+    }
+
+    /// Whether the file ends too soon. What it still holds can be read.
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+}
+
+const OTHER_ARCHITECTURE: &str =
+    "unsupported architecture: only cores of x86-64 and aarch64 can be read";
+
+impl AddressSpace for Core {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let mut done = 0;
+        while done < buffer.len() {
+            let at = address.wrapping_add(done as u64);
+            let started = self.segments.partition_point(|&(start, _)| start <= at);
+            let held = self.segments[..started].last().and_then(|(start, part)| {
+                (*self.bytes).as_ref()[part.clone()]
+                    .get((at - start) as usize..)
+                    .filter(|rest| !rest.is_empty())
+            });
+            let held = held.ok_or(Error::UnreadableMemory(at))?;
+            let len = held.len().min(buffer.len() - done);
+            buffer[done..done + len].copy_from_slice(&held[..len]);
+            done += len;
+        }
+        Ok(())
+    }
+
+    fn module_at(&self, address: u64) -> Option<RemoteModule> {
+        module::find(&self.modules, address)
+    }
+
+    fn signature_bits(&self) -> u64 {
+        self.signature_bits
+    }
+}
+
+impl fmt::Debug for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Core").field("threads", &self.threads).finish_non_exhaustive()
+    }
+}

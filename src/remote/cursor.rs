@@ -1,0 +1,115 @@
+//! Fits an [`AddressSpace`] to the stepping engine.
+
+use std::cell::Cell;
+use std::fmt;
+
+use super::{AddressSpace, RemoteModule, read_word};
+use crate::arch::Architecture;
+use crate::cache::{Alias, Aliases, RuleCache};
+use crate::cfi::Table;
+use crate::space::{Space, Tenure};
+use crate::{Context, Error, ProcName, Register, UnwindCursor};
+
+/// Every module has an alias of its own, so all spaces can share a cache. Keys differ in form
+/// between the architectures, though.
+static RULES: [RuleCache; 2] = [const { RuleCache::new() }; 2];
+pub(super) static ALIASES: Aliases = Aliases::new();
+
+/// An [`AddressSpace`] as one walk sees it: the first parameter of a
+/// [remote cursor](UnwindCursor::remote)'s type. Not signal-safe.
+#[derive(Clone)]
+pub struct Remote<S> {
+    space: S,
+    rules: &'static RuleCache,
+    address_mask: u64,
+    /// Of the modules that the walk has met last, newest first.
+    checked: Cell<[Alias; 4]>,
+}
+
+impl<S: AddressSpace + Clone, A: Architecture> UnwindCursor<Remote<S>, A> {
+    /// A cursor at the frame that `context` describes, in `space`, which is usually a reference.
+    /// Its methods are signal-safe no longer.
+    #[must_use]
+    pub fn remote(space: S, context: &Context<A>) -> Self {
+        let has_signatures = A::LINK.is_some();
+        let address_mask = if has_signatures { !space.signature_bits() } else { u64::MAX };
+        let rules = &RULES[usize::from(has_signatures)];
+        Self::in_space(Remote { space, rules, address_mask, checked: Cell::default() }, context)
+    }
+
+    /// The space that it walks.
+    pub fn space(&self) -> &S {
+        &self.space.space
+    }
+
+    /// The module that holds this frame's code.
+    pub fn module(&self) -> Result<RemoteModule, Error> {
+        let address = self.code_address();
+        self.space().module_at(address).ok_or(Error::NoModule(address))
+    }
+
+    /// The name of this frame's procedure, copied into `buffer`, with the offset of
+    /// [`ip`](Self::ip) in it.
+    pub fn proc_name<'a>(&self, buffer: &'a mut [u8]) -> Result<ProcName<'a>, Error> {
+        let address = self.code_address();
+        self.module().map_err(|_| Error::NoName(address))?.name_for(address, self.ip(), buffer)
+    }
+}
+
+impl<S: AddressSpace + Clone> Space for Remote<S> {
+    #[inline]
+    fn read(&self, address: u64) -> Result<u64, Error> {
+        read_word(&self.space, address)
+    }
+
+    fn read_code(&self, address: u64) -> Result<u64, Error> {
+        let in_file = self.space.module_at(address).and_then(|module| module.read_file(address));
+        in_file.map_or_else(|| self.read(address), Ok)
+    }
+
+    fn with_table<T>(
+        &self,
+        address: u64,
+        use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let module = self.space.module_at(address);
+        let frames = module.as_ref().and_then(|module| module.frames_for(address, &self.space));
+        use_table(&frames.ok_or(Error::NoUnwindInfo(address))?.table())
+    }
+
+    fn is_entry_point(&self, address: u64) -> bool {
+        self.space.module_at(address).is_some_and(|module| module.is_entry_point(address))
+    }
+
+    fn rule_cache(&self) -> Option<&RuleCache> {
+        Some(self.rules)
+    }
+
+    fn tenure(&self, address: u64) -> Tenure {
+        let alias = self.space.module_at(address).and_then(|module| module.alias());
+        let Some(alias) = alias.filter(|alias| alias.covers(address)) else {
+            return Tenure::Unknown;
+        };
+        let [first, second, third, _] = self.checked.get();
+        self.checked.set([alias, first, second, third]);
+        Tenure::Transient(alias)
+    }
+
+    fn checked_aliases(&self) -> impl Iterator<Item = Alias> {
+        self.checked.get().into_iter()
+    }
+
+    fn address_mask(&self) -> u64 {
+        self.address_mask
+    }
+
+    fn thread_register(&self, _: Register) -> Option<u64> {
+        None
+    }
+}
+
+impl<S> fmt::Debug for Remote<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Remote")
+    }
+}

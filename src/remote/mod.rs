@@ -1,0 +1,73 @@
+//! The same cursor on other processes, core files and saved samples.
+//!
+//! A [`Process`], a [`Core`] and a [`Snapshot`] are each an [`AddressSpace`], and
+//! [`UnwindCursor::remote`] walks any of those. Nothing here is signal-safe.
+//!
+//! ```no_run
+//! use unwind_cursor::UnwindCursor;
+//! use unwind_cursor::remote::{Core, Registers};
+//!
+//! let core = Core::open("core")?;
+//! if let Some(Registers::X86_64(context)) = core.threads()[0].registers {
+//!     for frame in UnwindCursor::remote(&core, &context).frames() {
+//!         println!("{:#x}", frame?.ip);
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod core_file;
+mod cursor;
+mod layout;
+mod module;
+mod process;
+mod registers;
+mod snapshot;
+
+pub use core_file::Core;
+pub use cursor::Remote;
+pub use module::RemoteModule;
+pub use process::{Process, ProcessError, Stopped};
+pub use registers::{Registers, Thread};
+pub use snapshot::Snapshot;
+
+use crate::Error;
+#[cfg(doc)]
+use crate::UnwindCursor;
+
+/// The memory and the code of some process. Implement it to walk stacks from anywhere.
+pub trait AddressSpace {
+    /// Fills `buffer` from `address` on. The error is the walk's, if it needed those bytes.
+    ///
+    /// Only stacks must be readable: code and unwind tables can come from a module's file.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error>;
+
+    /// The module whose code may be at `address`. Rules are cached for each module, so return
+    /// clones of the same one for as long as it is loaded.
+    fn module_at(&self, address: u64) -> Option<RemoteModule>;
+
+    /// On aarch64, the bits of a return address that may hold a signature. The default suits
+    /// addresses of 48 bits.
+    fn signature_bits(&self) -> u64 {
+        u64::MAX << 48
+    }
+}
+
+impl<S: AddressSpace + ?Sized> AddressSpace for &S {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        S::read(self, address, buffer)
+    }
+
+    fn module_at(&self, address: u64) -> Option<RemoteModule> {
+        S::module_at(self, address)
+    }
+
+    fn signature_bits(&self) -> u64 {
+        S::signature_bits(self)
+    }
+}
+
+fn read_word(space: &(impl AddressSpace + ?Sized), address: u64) -> Result<u64, Error> {
+    let mut bytes = [0; 8];
+    space.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+}

@@ -1,0 +1,229 @@
+//! The ptrace calls, all of which must come from one thread.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::{ProcessError, thread_ids};
+use crate::remote::registers::{FLOATING_POINT, GENERAL, SIGNATURE_MASKS, SVE, words};
+use crate::remote::{Registers, Thread};
+
+const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
+
+pub(super) struct Tracer {
+    process: u32,
+    threads: BTreeMap<u32, State>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Interrupted,
+    /// With the signal that it was about to get, or zero.
+    Stopped(c_int),
+    Ended,
+}
+
+/// # Safety
+///
+/// Whatever the request asks of `data`.
+unsafe fn ptrace(
+    request: impl Into<i64>,
+    thread: u32,
+    address: u32,
+    data: usize,
+) -> io::Result<()> {
+    // SAFETY: The caller vouches for it.
+    match unsafe {
+        libc::syscall(libc::SYS_ptrace, request.into(), thread as usize, address as usize, data)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Reads or writes as much of a set of registers as both sides have, and returns that part.
+fn transfer(
+    request: impl Into<i64>,
+    thread: u32,
+    kind: u32,
+    set: &mut [u8],
+) -> io::Result<&mut [u8]> {
+    let mut vector = libc::iovec { iov_base: set.as_mut_ptr().cast(), iov_len: set.len() };
+    // SAFETY: The kernel stays within the vector.
+    unsafe { ptrace(request, thread, kind, &raw mut vector as usize) }?;
+    Ok(&mut set[..vector.iov_len])
+}
+
+impl Registers {
+    /// Those of a thread of this machine that the calling thread has stopped with ptrace.
+    /// Not signal-safe.
+    pub fn of_tracee(thread: u32) -> Result<Self, ProcessError> {
+        let machine = if IS_AARCH64 { object::elf::EM_AARCH64 } else { object::elf::EM_X86_64 };
+        let mut set = [0; 528];
+        let general = transfer(libc::PTRACE_GETREGSET, thread, GENERAL, &mut set)
+            .map_err(|_| ProcessError::NotStopped(thread))?;
+        let mut registers = Self::new(machine, general).ok_or(ProcessError::Unsupported(thread))?;
+        for kind in [FLOATING_POINT, SVE].into_iter().filter(|_| IS_AARCH64) {
+            transfer(libc::PTRACE_GETREGSET, thread, kind, &mut set)
+                .into_iter()
+                .for_each(|set| registers.add(kind, set));
+        }
+        Ok(registers)
+    }
+
+    /// Gives such a thread those of these registers that are known. Not signal-safe.
+    pub fn write_to_tracee(&self, thread: u32) -> Result<(), ProcessError> {
+        /// Where x86-64 has these in the general set.
+        const SYSTEM_CALL: std::ops::Range<usize> = 120..128;
+        const IP: std::ops::Range<usize> = 128..136;
+        if matches!(self, Self::Aarch64(_)) != IS_AARCH64 {
+            return Err(ProcessError::NotStopped(thread));
+        }
+        let write = |kind: u32| {
+            let mut set = [0; 528];
+            let set = transfer(libc::PTRACE_GETREGSET, thread, kind, &mut set)?;
+            let old = set.to_vec();
+            self.store(kind, set);
+            // Or the kernel would move the new ip back, to repeat the call that was interrupted.
+            if !IS_AARCH64 && set.get(IP) != old.get(IP) {
+                set[SYSTEM_CALL].fill(0xff);
+            }
+            transfer(libc::PTRACE_SETREGSET, thread, kind, set).map(drop)
+        };
+        let kinds: &[u32] = if IS_AARCH64 { &[GENERAL, FLOATING_POINT] } else { &[GENERAL] };
+        kinds.iter().copied().try_for_each(write).map_err(|_| ProcessError::NotStopped(thread))
+    }
+}
+
+/// Never takes the news from the kernel. That would clear the signal at which a thread has stopped,
+/// and lose it if we were killed.
+fn poll(thread: u32) -> State {
+    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: Zeros are a valid `siginfo_t`, and the call writes only to that.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        match (libc::waitid(libc::P_PID, thread, &mut info, options), info.si_code) {
+            (0, 0) => State::Interrupted,
+            // A stop that is not for a signal has an event's number above its low byte.
+            (0, libc::CLD_TRAPPED) => {
+                State::Stopped(Some(info.si_status()).filter(|&code| code < 256).unwrap_or(0))
+            }
+            _ => State::Ended,
+        }
+    }
+}
+
+fn status_field(thread: u32, name: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
+}
+
+fn has_ended(thread: u32) -> bool {
+    status_field(thread, "State:").is_none_or(|state| state.starts_with(['Z', 'X']))
+}
+
+impl Tracer {
+    pub fn new(process: u32) -> Self {
+        Self { process, threads: BTreeMap::new() }
+    }
+
+    /// Also returns the bits of a signature, where the kernel tells them.
+    pub fn stop_all(
+        &mut self,
+        limit: Duration,
+    ) -> Result<(Vec<Thread>, Option<u64>), ProcessError> {
+        let start = Instant::now();
+        // Only threads that run can start others.
+        while self.interrupt_new()? > 0 {
+            self.wait(|| limit.checked_sub(start.elapsed()));
+        }
+        let mut threads = Vec::new();
+        for (&id, &state) in &self.threads {
+            let (registers, signal) = match (state, Registers::of_tracee(id)) {
+                (_, Err(ProcessError::Unsupported(_))) => {
+                    return Err(ProcessError::Unsupported(self.process));
+                }
+                (State::Stopped(signal), Ok(registers)) => {
+                    (Some(registers), Some(signal).filter(|&signal| signal != 0))
+                }
+                (State::Interrupted, _) if !has_ended(id) => (None, None),
+                _ => continue,
+            };
+            threads.push(Thread { id, registers, signal });
+        }
+        threads.sort_by_key(|thread| thread.id != self.process);
+        let first = threads.first().ok_or(ProcessError::NoSuchProcess(self.process))?.id;
+        let masks = transfer(libc::PTRACE_GETREGSET, first, SIGNATURE_MASKS, &mut [0; 16])
+            .map(|set| words(set).nth(1));
+        Ok((threads, masks.ok().flatten()))
+    }
+
+    /// Returns how many.
+    fn interrupt_new(&mut self) -> Result<usize, ProcessError> {
+        let known = self.threads.len();
+        for id in thread_ids(self.process)? {
+            if self.threads.contains_key(&id) {
+                continue;
+            }
+            // SAFETY: No memory is involved.
+            let seized = unsafe {
+                ptrace(libc::PTRACE_SEIZE, id, 0, 0)
+                    .map(|()| ptrace(libc::PTRACE_INTERRUPT, id, 0, 0))
+            };
+            let state = match seized {
+                Ok(_) => State::Interrupted,
+                Err(_) if has_ended(id) => State::Ended,
+                Err(error) => {
+                    let tracer = status_field(id, "TracerPid:")
+                        .and_then(|tracer| tracer.parse().ok())
+                        .filter(|&tracer| tracer != 0);
+                    let is_traced = |tracer: u32| ProcessError::AlreadyTraced(self.process, tracer);
+                    return Err(
+                        tracer.map_or(ProcessError::from_io(self.process, &error), is_traced)
+                    );
+                }
+            };
+            self.threads.insert(id, state);
+        }
+        Ok(self.threads.len() - known)
+    }
+
+    /// Until all have stopped, or no time is `left`.
+    fn wait(&mut self, left: impl Fn() -> Option<Duration>) {
+        for round in 0u32.. {
+            for (&id, state) in
+                self.threads.iter_mut().filter(|(_, state)| **state == State::Interrupted)
+            {
+                // A main thread that has ended is not reported while others live.
+                *state = if round > 20 && has_ended(id) { State::Ended } else { poll(id) };
+            }
+            let is_any_running = self.threads.values().any(|&state| state == State::Interrupted);
+            let Some(left) = left().filter(|_| is_any_running) else { return };
+            std::thread::sleep(left.min(Duration::from_micros(10) * (round.min(30) + 1).pow(2)));
+        }
+    }
+
+    /// Returns the registers that it has afterwards.
+    pub fn set_registers(
+        &mut self,
+        thread: u32,
+        registers: &Registers,
+    ) -> Result<Registers, ProcessError> {
+        registers.write_to_tracee(thread).and_then(|()| Registers::of_tracee(thread))
+    }
+
+    /// Returns the ID of the calling thread, if some tracee is let go only by its end.
+    pub fn let_go(self) -> Option<u32> {
+        let detach = |(&id, &state): (&u32, &State)| {
+            let state = if state == State::Interrupted { poll(id) } else { state };
+            let State::Stopped(signal) = state else { return false };
+            // SAFETY: No memory is involved.
+            unsafe { ptrace(libc::PTRACE_DETACH, id, 0, signal as usize) }.is_ok()
+        };
+        let detached = self.threads.iter().map(detach).filter(|&is_done| is_done).count();
+        // SAFETY: No memory is involved.
+        (detached < self.threads.len()).then(|| unsafe { libc::syscall(libc::SYS_gettid) } as u32)
+    }
+}
