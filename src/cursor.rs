@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arch::{Arch, Native};
+use crate::arch::{Arch, Native, Role};
 use crate::cache::{Part, Rule, lookup};
 use crate::cfi::{self, ProcInfo};
 use crate::context::Context;
@@ -11,7 +11,7 @@ use crate::frame::{FoundBy, Frames};
 use crate::registers::{Location, Register};
 use crate::space::{Space, ThisProcess};
 use crate::state::State;
-use crate::step::{guess, packed, row, signal};
+use crate::step::{guess, packed, row, signal, stub};
 
 /// A position on a stack: one frame, with its registers.
 ///
@@ -124,6 +124,12 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     /// the signal interrupted.
     pub fn is_signal_frame(&self) -> bool {
         self.rule() == Rule::SIGNAL_RETURN
+    }
+
+    /// True if the frame's instructions look like a PLT entry or other code from the linker.
+    pub fn is_in_stub(&self) -> bool {
+        stub::recognise::<A>(&self.space, self.frame.pc())
+            .is_some_and(|stub| stub.role == Role::Linkage)
     }
 
     /// The value of a register in this frame.

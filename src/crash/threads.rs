@@ -64,6 +64,7 @@ pub(super) struct Others {
     asked_at: Instant,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would allocate")]
 pub(super) enum Reply {
     Registers(Context),
     Ended,

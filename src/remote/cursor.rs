@@ -63,8 +63,8 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
     }
 
     fn read_code(&self, address: u64) -> Result<u64, Error> {
-        let in_file = self.space.module_at(address).and_then(|module| module.read_file(address));
-        in_file.map_or_else(|| self.read(address), Ok)
+        let in_file = || self.space.module_at(address)?.read_file(address);
+        self.read(address).or_else(|error| in_file().ok_or(error))
     }
 
     fn with_table<T>(

@@ -22,6 +22,7 @@ mod layout;
 mod module;
 mod process;
 mod registers;
+mod search_table;
 mod snapshot;
 
 pub use core_file::Core;
@@ -29,6 +30,7 @@ pub use cursor::Remote;
 pub use module::RemoteModule;
 pub use process::{Process, ProcessError, Stopped};
 pub use registers::{Registers, Thread};
+pub use search_table::SearchTable;
 pub use snapshot::Snapshot;
 
 use crate::Error;

@@ -6,7 +6,7 @@ pub(crate) mod packed;
 mod progress;
 pub(crate) mod row;
 pub(crate) mod signal;
-mod stub;
+pub(crate) mod stub;
 
 pub(crate) use classify::classify;
 pub(crate) use progress::Progress;

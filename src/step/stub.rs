@@ -6,14 +6,14 @@ use crate::space::Space;
 
 /// A place in one of the architecture's stubs.
 #[derive(Clone, Copy)]
-pub(super) struct Recognised {
+pub(crate) struct Recognised {
     pub role: Role,
     /// See [`Instruction::pushed`].
     pub pushed: u64,
 }
 
 #[inline(never)]
-pub(super) fn recognise<A: Arch>(space: &impl Space, pc: Pc) -> Option<Recognised> {
+pub(crate) fn recognise<A: Arch>(space: &impl Space, pc: Pc) -> Option<Recognised> {
     let here = read_code(space, pc.address)?;
     A::STUBS.iter().find_map(|stub| {
         let mut start = pc.address;

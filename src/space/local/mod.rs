@@ -59,6 +59,12 @@ pub struct ThisProcess {
 }
 
 impl ThisProcess {
+    /// The eight bytes at `address`, or an error where a load would fault. It serves to follow a
+    /// register that may hold a pointer. Signal-safe.
+    pub fn read_word(address: u64) -> Result<u64, Error> {
+        Memory::default().read(address)
+    }
+
     #[inline(always)]
     pub(crate) fn for_stack_at(sp: u64) -> Self {
         let stack = stack::around(sp).unwrap_or_default();

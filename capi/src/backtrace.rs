@@ -1,0 +1,122 @@
+//! Whole stacks at once, and glibc's way of printing them.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::fs::File;
+use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
+
+use arrayvec::ArrayVec;
+use unwind_cursor::{Context, Module};
+
+/// # Safety
+///
+/// `ips` must have room for `capacity` addresses.
+#[inline(always)]
+pub unsafe fn trace(context: &Context, ips: *mut usize, capacity: c_int) -> c_int {
+    if capacity <= 0 {
+        return 0;
+    }
+    // SAFETY: The caller vouches for the buffer, which is only written.
+    let ips = unsafe { std::slice::from_raw_parts_mut(ips, capacity as usize) };
+    unwind_cursor::trace_from(context, 0, ips).len as c_int
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn unw_backtrace2(
+    ips: *mut usize,
+    capacity: c_int,
+    context: *mut c_void,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    unsafe {
+        if context.is_null() && capacity > 0 {
+            let ips = std::slice::from_raw_parts_mut(ips, capacity as usize);
+            return unwind_cursor::trace_from(&unwind_cursor::getcontext(), 1, ips).len as c_int;
+        }
+        let context = Some(context)
+            .filter(|_| capacity > 0)
+            .and_then(|raw| crate::cursor::context_by_flags(raw, flags).ok());
+        context.map_or(0, |context| trace(&context, ips, capacity))
+    }
+}
+
+/// Gives `emit` the pieces of `path(name+0xOFFSET)`, `space` and `[0xIP]`. A handler's stack may be
+/// small, so one buffer serves them in turn.
+fn describe(ip: u64, space: &str, mut emit: impl FnMut(&[u8])) {
+    let (mut buffer, mut numbers) = ([0; 1024], ArrayVec::<u8, 48>::new());
+    let mut add = |text: std::fmt::Arguments<'_>| _ = numbers.write_fmt(text);
+    let in_call = ip.wrapping_sub(1);
+    let module = Module::containing(in_call);
+    if let Ok(path) =
+        module.as_ref().map_err(|&error| error).and_then(|module| module.path(&mut buffer))
+    {
+        emit(path.as_os_str().as_encoded_bytes());
+    }
+    let name = unwind_cursor::proc_name(in_call, &mut buffer);
+    if let Ok(offset) =
+        name.map(|name| name.offset() + 1).or(module.map(|module| module.relative_address(ip)))
+    {
+        emit(b"(");
+        emit(name.map_or(b"", |name| name.raw()));
+        add(format_args!("+{offset:#x}){space}"));
+    }
+    add(format_args!("[{ip:#x}]"));
+    emit(&numbers);
+}
+
+/// # Safety
+///
+/// `ips` must have `count` addresses.
+unsafe fn addresses<'a>(ips: *const u64, count: c_int) -> &'a [u64] {
+    // SAFETY: The caller vouches for them.
+    if count > 0 { unsafe { std::slice::from_raw_parts(ips, count as usize) } } else { &[] }
+}
+
+#[unsafe(export_name = "_UC_backtrace_symbols_fd")]
+unsafe extern "C" fn symbols_fd(ips: *const u64, count: c_int, descriptor: c_int) {
+    if descriptor < 0 {
+        return;
+    }
+    // SAFETY: The caller vouches for the addresses, and the descriptor is not closed.
+    let (ips, mut out) =
+        unsafe { (addresses(ips, count), ManuallyDrop::new(File::from_raw_fd(descriptor))) };
+    let mut line = ArrayVec::<u8, 512>::new();
+    for &ip in ips {
+        // A line goes out whole unless it is long, so that two threads' lines do not mix.
+        let mut emit = |piece: &[u8]| {
+            if line.try_extend_from_slice(piece).is_err() {
+                let _ = out.write_all(&line.take()).and_then(|()| out.write_all(piece));
+            }
+        };
+        describe(ip, "", &mut emit);
+        emit(b"\n");
+        let _ = out.write_all(&line);
+        line.clear();
+    }
+}
+
+/// One block from `malloc`: the pointers, and then the strings.
+#[unsafe(export_name = "_UC_backtrace_symbols")]
+unsafe extern "C" fn symbols(ips: *const u64, count: c_int) -> *mut *mut c_char {
+    let (mut text, mut starts) = (Vec::new(), Vec::new());
+    // SAFETY: The caller vouches for the addresses, and the block has room for all that is written.
+    unsafe {
+        for &ip in addresses(ips, count) {
+            starts.push(text.len());
+            describe(ip, " ", |piece| text.extend(piece));
+            text.push(0);
+        }
+        let block = libc::malloc(size_of_val(&starts[..]) + text.len()).cast::<*mut c_char>();
+        if !block.is_null() {
+            let strings = block.add(starts.len()).cast::<c_char>();
+            strings.copy_from(text.as_ptr().cast(), text.len());
+            starts
+                .iter()
+                .enumerate()
+                .for_each(|(index, &start)| block.add(index).write(strings.add(start)));
+        }
+        block
+    }
+}

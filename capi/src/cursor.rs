@@ -1,0 +1,190 @@
+//! Making a cursor, and moving it.
+
+use std::ffi::{c_int, c_void};
+
+use unwind_cursor::remote::Remote;
+use unwind_cursor::{Architecture, Context, Error, UnwindCursor, native};
+
+use crate::abi::{self, Argument, Status, code_of, status};
+use crate::local_space::LOCAL;
+use crate::machine::{self, Native};
+use crate::space::{Space, Target};
+
+/// What an `unw_cursor_t` holds.
+pub struct Cursor {
+    pub inner: Inner,
+    /// By DWARF number, the registers that have been written since the last step, and that no
+    /// callee has saved.
+    pub written_in_context: [u64; 2],
+}
+
+pub enum Inner {
+    /// With its `unw_context_t`.
+    Local(UnwindCursor, *mut c_void),
+    Remote(UnwindCursor<Remote<Target>, Native>),
+}
+
+const _: () = assert!(size_of::<Cursor>() <= machine::CURSOR_SIZE && align_of::<Cursor>() == 8);
+const _: () = assert!(!std::mem::needs_drop::<Cursor>());
+
+/// Evaluates an expression for a cursor of either kind.
+macro_rules! either {
+    ($cursor:expr, $inner:ident => $body:expr) => {
+        match &$cursor.inner {
+            $crate::cursor::Inner::Local($inner, _) => $body,
+            $crate::cursor::Inner::Remote($inner) => $body,
+        }
+    };
+}
+pub(crate) use either;
+
+/// Programs also pass a handler's context without saying so. Taking the instruction pointer as
+/// exact is right for that, and for the instruction after `unw_getcontext` too.
+///
+/// # Safety
+///
+/// `raw` must point at an `unw_context_t`.
+#[inline]
+pub unsafe fn read_context(raw: *mut c_void) -> Context {
+    let mut context = Context::at_instruction(0, 0);
+    for &register in native::ALL {
+        // SAFETY: The slot is in the context.
+        let value = machine::slot(raw, register).map(|slot| unsafe { slot.read_volatile() });
+        value.into_iter().for_each(|value| _ = context.set_reg(register, value));
+    }
+    context
+}
+
+/// # Safety
+///
+/// `raw` must point at an `unw_context_t`, and at a handler's if `flags` say so.
+pub unsafe fn context_by_flags(raw: *mut c_void, flags: c_int) -> Status<Context> {
+    // SAFETY: The caller vouches for it.
+    unsafe {
+        match flags {
+            0 => Ok(read_context(raw)),
+            1 => Ok(Context::from_signal(&*raw.cast())),
+            _ => Err(abi::EINVAL),
+        }
+    }
+}
+
+#[unsafe(export_name = local!("init_local"))]
+unsafe extern "C" fn init_local(cursor: *mut Cursor, context: *mut c_void) -> c_int {
+    // SAFETY: The contract is the same.
+    unsafe { init_local2(cursor, context, 0) }
+}
+
+#[unsafe(export_name = local!("init_local2"))]
+unsafe extern "C" fn init_local2(cursor: *mut Cursor, context: *mut c_void, flags: c_int) -> c_int {
+    // SAFETY: The caller vouches for both pointers.
+    status(|| unsafe {
+        let inner = Inner::Local(UnwindCursor::new(&context_by_flags(context, flags)?), context);
+        cursor.write(Cursor { inner, written_in_context: [0; 2] });
+        Ok(())
+    })
+}
+
+#[unsafe(export_name = local!("init_remote"))]
+unsafe extern "C" fn init_remote(
+    cursor: *mut Cursor,
+    space: &'static Space,
+    argument: Argument,
+) -> c_int {
+    if std::ptr::eq(space, &LOCAL) {
+        // SAFETY: The argument for this space is a context.
+        return unsafe { init_local(cursor, argument) };
+    }
+    // SAFETY: The caller vouches that the space outlives the cursor, and suits the argument.
+    let target = unsafe { Target::new(space, argument) };
+    status(|| {
+        space.begin_walk();
+        let mut context = Context::at_instruction(
+            target.read_register(native::IP)?,
+            target.read_register(native::SP)?,
+        );
+        // perf complains aloud when it is asked for a floating-point register.
+        let is_wanted = |register: &&unwind_cursor::Register| {
+            machine::integer_register(register.dwarf_number().into()) == Some(**register)
+        };
+        for &register in native::ALL
+            .iter()
+            .filter(is_wanted)
+            .filter(|&&register| register != native::IP && register != native::SP)
+        {
+            target
+                .read_register(register)
+                .into_iter()
+                .for_each(|value| _ = context.set_reg(register, value));
+        }
+        let inner = Inner::Remote(UnwindCursor::remote(target, &context));
+        // SAFETY: The caller vouches for the pointer.
+        unsafe { cursor.write(Cursor { inner, written_in_context: [0; 2] }) };
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn step_code(outcome: Result<bool, Error>) -> c_int {
+    match outcome {
+        Ok(has_moved) => has_moved.into(),
+        // libunwind's clients know that as the end of a fiber's stack.
+        Err(Error::NullReturnAddress) => 0,
+        Err(error) => code_of(error),
+    }
+}
+
+#[unsafe(export_name = local!("step"))]
+pub extern "C" fn step(cursor: &mut Cursor) -> c_int {
+    cursor.written_in_context = [0; 2];
+    match &mut cursor.inner {
+        Inner::Local(inner, _) => step_code(inner.step()),
+        Inner::Remote(inner) => step_remote(inner),
+    }
+}
+
+#[inline(never)]
+fn step_remote(cursor: &mut UnwindCursor<Remote<Target>, Native>) -> c_int {
+    match cursor.space().module(cursor.ip().wrapping_sub((!cursor.ip_is_exact()).into())) {
+        Err(abi::ESTOPUNWIND) => abi::ESTOPUNWIND,
+        _ => step_code(cursor.step()),
+    }
+}
+
+#[unsafe(export_name = local!("is_signal_frame"))]
+extern "C" fn is_signal_frame(cursor: &Cursor) -> c_int {
+    machine::is_signal_frame(cursor).into()
+}
+
+#[unsafe(export_name = local!("resume"))]
+unsafe extern "C" fn resume(cursor: *mut Cursor) -> c_int {
+    // SAFETY: The caller vouches for the cursor, and that its frame can be resumed.
+    status(|| unsafe {
+        match &mut (*cursor).inner {
+            Inner::Local(inner, _) => {
+                // With the `unw_getcontext` of libunwind's header for aarch64, the floating-point
+                // registers are not known, and libunwind leaves them as they are.
+                let now = unwind_cursor::getcontext();
+                for register in Native::callee_saved()
+                    .filter(|register| machine::is_floating_point(register.dwarf_number().into()))
+                {
+                    if let (Err(_), Ok(value)) = (inner.get_reg(register), now.get_reg(register)) {
+                        inner.set_reg(register, value).map_err(code_of)?;
+                    }
+                }
+                inner.resume().map(drop).map_err(code_of)
+            }
+            Inner::Remote(inner) => {
+                let target = *inner.space();
+                let known: Vec<_> = native::ALL
+                    .iter()
+                    .filter_map(|&register| Some((register, inner.get_reg(register).ok()?)))
+                    .collect();
+                known
+                    .into_iter()
+                    .try_for_each(|(register, value)| target.write_register(register, value))?;
+                target.resume(cursor.cast())
+            }
+        }
+    })
+}

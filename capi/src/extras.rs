@@ -1,0 +1,107 @@
+//! The functions of `unwind-cursor.h`, which libunwind does not have.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fmt::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{LazyLock, Mutex};
+
+use unwind_cursor::crash::{self, InstallError};
+use unwind_cursor::symbolize::Symbolizer;
+
+fn errno_of(error: &std::io::Error) -> c_int {
+    error.raw_os_error().unwrap_or(libc::EIO)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn unwind_cursor_install_crash_handler(descriptor: c_int) -> c_int {
+    let settings = match descriptor {
+        ..0 => return libc::EBADF,
+        // Whatever standard error is at the time of the crash.
+        libc::STDERR_FILENO => Ok(crash::builder()),
+        // SAFETY: It is only duplicated, which fails if it is not open.
+        _ => unsafe { BorrowedFd::borrow_raw(descriptor) }
+            .try_clone_to_owned()
+            .map(|out| crash::builder().descriptor(out)),
+    };
+    match settings.map_err(InstallError::from).and_then(crash::Builder::install) {
+        Ok(()) => 0,
+        Err(InstallError::AlreadyInstalled) => libc::EEXIST,
+        Err(InstallError::System(errno)) => errno,
+        Err(_) => libc::EINVAL,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn unwind_cursor_install_alternate_stack() -> c_int {
+    crash::install_alternate_stack().map_or_else(|error| errno_of(&error), |()| 0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn unwind_cursor_print_all_stacks(descriptor: c_int) {
+    if descriptor >= 0 {
+        // SAFETY: It is only written to, which fails if it is not open.
+        crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) });
+    }
+}
+
+/// Keeps what fits, and counts all.
+struct Clipped<'a>(&'a mut [u8], usize);
+
+impl Write for Clipped<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.iter_mut().skip(self.1).zip(text.bytes()).for_each(|(place, byte)| *place = byte);
+        self.1 += text.len();
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn unwind_cursor_demangle(
+    name: *const c_char,
+    buffer: *mut c_char,
+    size: usize,
+) -> usize {
+    // SAFETY: The caller vouches for the pointers.
+    let (name, buffer) = unsafe { (CStr::from_ptr(name), crate::abi::bytes(buffer, size)) };
+    let mut out = Clipped(buffer, 0);
+    let _ = write!(out, "{}", unwind_cursor::demangle(name.to_bytes()));
+    let Clipped(buffer, len) = out;
+    buffer.get_mut(len.min(size.wrapping_sub(1))).into_iter().for_each(|end| *end = 0);
+    len
+}
+
+#[repr(C)]
+struct Call {
+    function: *const c_char,
+    file: *const c_char,
+    line: u32,
+    column: u32,
+    is_inlined: c_int,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn unwind_cursor_resolve(
+    address: u64,
+    visit: unsafe extern "C" fn(&Call, *mut c_void),
+    data: *mut c_void,
+) -> c_int {
+    static SHARED: LazyLock<Mutex<Symbolizer>> = LazyLock::new(Mutex::default);
+    let calls = SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner).resolve(address);
+    for call in &calls {
+        let texts = [
+            call.demangled().map(Vec::from),
+            call.file.clone().map(|file| file.into_os_string().into_vec()),
+        ];
+        let texts = texts.map(|text| CString::new(text?).ok());
+        let [function, file] = texts
+            .each_ref()
+            .map(|text| text.as_ref().map_or(std::ptr::null(), |text| text.as_ptr()));
+        let (line, column) = (call.line.unwrap_or(0), call.column.unwrap_or(0));
+        // SAFETY: The caller vouches for its function.
+        unsafe {
+            visit(&Call { function, file, line, column, is_inlined: call.is_inlined.into() }, data)
+        };
+    }
+    calls.len() as c_int
+}

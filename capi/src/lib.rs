@@ -1,0 +1,39 @@
+//! libunwind's C API, as a thin layer over unwind-cursor.
+//!
+//! The headers in `include/` document each function, and say which are signal-safe. What they ask
+//! of pointers is the safety contract of all that is here. A panic would abort, not unwind into C.
+//!
+//! Everything lives in `libunwind.so.8`. `install` makes the other libraries out of jumps to it,
+//! whose targets are the names that begin with `_UL` or `_UC_`.
+
+/// The symbol for a function that libunwind has in a local and a generic form.
+macro_rules! local {
+    ($name:literal) => {
+        concat!("_UL", arch!(), "_", $name)
+    };
+}
+
+/// The symbol for one that it has once.
+macro_rules! common {
+    ($name:literal) => {
+        concat!("_U", arch!(), "_", $name)
+    };
+}
+
+#[macro_use]
+#[cfg_attr(target_arch = "x86_64", path = "machine/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "machine/aarch64.rs")]
+mod machine;
+
+mod abi;
+mod backtrace;
+mod coredump;
+mod cursor;
+mod dynamic;
+mod extras;
+mod local_space;
+mod procedures;
+mod ptrace;
+mod registers;
+mod space;
+mod tables;

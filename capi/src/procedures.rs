@@ -1,0 +1,164 @@
+//! What a frame's procedure is called, where it lies, and in which file.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use unwind_cursor::Module;
+
+use crate::abi::{self, Argument, NameOut, RawProcInfo, code_of, status};
+use crate::cursor::{Cursor, Inner, either};
+use crate::local_space::LOCAL;
+use crate::space::{Space, Target};
+
+/// How far before its instruction pointer a frame's code is.
+fn distance_into_call(cursor: &Cursor) -> u64 {
+    either!(cursor, inner => u64::from(!inner.is_signal_frame() && !inner.ip_is_exact()))
+}
+
+#[unsafe(export_name = local!("get_proc_name"))]
+unsafe extern "C" fn get_proc_name(
+    cursor: &Cursor,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    unsafe {
+        match &cursor.inner {
+            Inner::Local(inner, _) => {
+                NameOut::new(buffer, len, offset).procedure(|buffer| inner.proc_name(buffer))
+            }
+            Inner::Remote(inner) => {
+                let (back, mut found) = (distance_into_call(cursor), 0);
+                let code =
+                    inner.space().name(inner.ip().wrapping_sub(back), buffer, len, &mut found);
+                offset.as_mut().into_iter().for_each(|offset| *offset = found + back);
+                code
+            }
+        }
+    }
+}
+
+#[unsafe(export_name = local!("get_proc_name_by_ip"))]
+unsafe extern "C" fn get_proc_name_by_ip(
+    space: &'static Space,
+    ip: u64,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+    argument: Argument,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    unsafe { Target::new(space, argument).name(ip, buffer, len, offset.as_mut().unwrap_or(&mut 0)) }
+}
+
+#[unsafe(export_name = local!("get_proc_info"))]
+unsafe extern "C" fn get_proc_info(cursor: &Cursor, info: *mut RawProcInfo) -> c_int {
+    status(|| {
+        let found = either!(cursor, inner => inner.proc_info()).map_err(code_of)?;
+        // SAFETY: The caller vouches for the pointer.
+        unsafe { info.write(found.into()) };
+        Ok(())
+    })
+}
+
+#[unsafe(export_name = local!("get_proc_info_by_ip"))]
+unsafe extern "C" fn get_proc_info_by_ip(
+    space: &'static Space,
+    ip: u64,
+    info: *mut RawProcInfo,
+    argument: Argument,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    space
+        .accessors
+        .find_proc_info
+        .map_or(abi::ENOINFO, |find| unsafe { find(space, ip, info, 0, argument) })
+}
+
+#[unsafe(export_name = local!("get_elf_filename"))]
+unsafe extern "C" fn get_elf_filename(
+    cursor: &Cursor,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    let out = unsafe { NameOut::new(buffer, len, offset) };
+    match &cursor.inner {
+        Inner::Local(inner, _) => local_file(inner.module(), inner.ip(), out),
+        Inner::Remote(inner) => remote_file(inner.module().ok(), inner.ip(), out),
+    }
+}
+
+#[unsafe(export_name = local!("get_elf_filename_by_ip"))]
+unsafe extern "C" fn get_elf_filename_by_ip(
+    space: &'static Space,
+    ip: u64,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+    argument: Argument,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    let (out, target) =
+        unsafe { (NameOut::new(buffer, len, offset), Target::new(space, argument)) };
+    if std::ptr::eq(space, &LOCAL) {
+        return local_file(Module::containing(ip), ip, out);
+    }
+    space.begin_walk();
+    remote_file(target.module(ip).ok(), ip, out)
+}
+
+fn local_file(module: Result<Module, unwind_cursor::Error>, ip: u64, out: NameOut<'_>) -> c_int {
+    let mut path = [0; libc::PATH_MAX as usize];
+    out.file(module.and_then(|module| Ok((module.path(&mut path)?, module.relative_address(ip)))))
+}
+
+pub fn remote_file(
+    module: Option<unwind_cursor::remote::RemoteModule>,
+    ip: u64,
+    out: NameOut<'_>,
+) -> c_int {
+    let with_file =
+        module.as_ref().filter(|module| module.path().is_absolute() || module.binary().is_ok());
+    out.file(
+        with_file
+            .map(|module| (module.path(), module.relative_address(ip)))
+            .ok_or(unwind_cursor::Error::NoModule(ip)),
+    )
+}
+
+#[unsafe(export_name = local!("is_plt_entry"))]
+extern "C" fn is_plt_entry(cursor: &Cursor) -> c_int {
+    either!(cursor, inner => inner.is_in_stub()).into()
+}
+
+type StateCallback = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, u64, u64) -> c_int;
+
+/// States let a client cache rules for speed. The engine has its own cache, so there is one state
+/// for the whole procedure, which says only to use that.
+#[unsafe(export_name = local!("reg_states_iterate"))]
+unsafe extern "C" fn reg_states_iterate(
+    cursor: &Cursor,
+    callback: StateCallback,
+    token: *mut c_void,
+) -> c_int {
+    either!(cursor, inner => inner.proc_info()).map_or_else(code_of, |info| {
+        let mut state = 0u64;
+        // SAFETY: The caller vouches for its callback.
+        unsafe {
+            callback(
+                token,
+                (&raw mut state).cast(),
+                size_of_val(&state),
+                info.range.start,
+                info.range.end,
+            )
+        }
+    })
+}
+
+#[unsafe(export_name = local!("apply_reg_state"))]
+extern "C" fn apply_reg_state(cursor: &mut Cursor, _: *mut c_void) -> c_int {
+    crate::cursor::step(cursor)
+}

@@ -1,0 +1,198 @@
+//! `libunwind-ptrace`: accessors for a thread that the client has stopped.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use unwind_cursor::remote::{AddressSpace, Process, Registers, RemoteModule};
+use unwind_cursor::{Error, Register};
+
+use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, status};
+use crate::space::Space;
+use crate::{machine, procedures, tables};
+
+pub struct Tracee {
+    thread: u32,
+    /// A client may create this before the thread can be read.
+    process: Option<Process>,
+}
+
+impl Tracee {
+    fn refreshed(&mut self) -> Status<&Process> {
+        match &mut self.process {
+            Some(process) => process.refresh().map_err(|_| abi::EUNSPEC)?,
+            None => self.process = Process::open(self.thread).ok(),
+        }
+        self.process.as_ref().ok_or(abi::EUNSPEC)
+    }
+
+    /// A walk asks `find_proc_info` first, which has listed the modules anew if need be.
+    fn module_at(&mut self, address: u64) -> Option<RemoteModule> {
+        let known = self.process.as_ref().and_then(|process| process.module_at(address));
+        known.or_else(|| self.refreshed().ok()?.module_at(address))
+    }
+
+    /// # Safety
+    ///
+    /// `value` must be valid.
+    unsafe fn access(
+        &self,
+        register: Option<Register>,
+        value: *mut u64,
+        is_write: c_int,
+    ) -> Status {
+        let mut registers = Registers::of_tracee(self.thread).map_err(|_| abi::EBADREG)?;
+        // SAFETY: The caller vouches for it.
+        unsafe { access_in(&mut registers, register, value, is_write) }?;
+        if is_write == 0 {
+            Ok(())
+        } else {
+            registers.write_to_tracee(self.thread).map_err(|_| abi::EBADREG)
+        }
+    }
+}
+
+/// # Safety
+///
+/// `value` must be valid.
+pub unsafe fn access_in(
+    registers: &mut Registers,
+    register: Option<Register>,
+    value: *mut u64,
+    is_write: c_int,
+) -> Status {
+    let (context, register) = machine::context_in(registers).zip(register).ok_or(abi::EBADREG)?;
+    // SAFETY: The caller vouches for it.
+    unsafe {
+        match is_write {
+            0 => context.get_reg(register).map(|found| value.write(found)),
+            _ => context.set_reg(register, value.read()),
+        }
+    }
+    .map_err(abi::code_of)
+}
+
+/// # Safety
+///
+/// `out` must be writable.
+pub unsafe fn describe_in(
+    space: &dyn AddressSpace,
+    ip: u64,
+    out: *mut RawProcInfo,
+    needs_unwind_info: c_int,
+) -> Status {
+    // SAFETY: The caller vouches for it.
+    unsafe {
+        tables::describe(
+            space,
+            space.module_at(ip).ok_or(abi::ENOINFO)?,
+            ip,
+            out,
+            needs_unwind_info,
+        )
+    }
+}
+
+pub fn name_in(module: Option<RemoteModule>, address: u64, out: NameOut<'_>) -> c_int {
+    out.procedure(|buffer| module.ok_or(Error::NoName(address))?.proc_name(address, buffer))
+}
+
+#[unsafe(export_name = "_UC_UPT_create")]
+extern "C" fn create(thread: libc::pid_t) -> Box<Tracee> {
+    Box::new(Tracee { thread: thread as u32, process: None })
+}
+
+#[unsafe(export_name = "_UC_UPT_destroy")]
+extern "C" fn destroy(_: Option<Box<Tracee>>) {}
+
+#[unsafe(export_name = "_UC_UPT_find_proc_info")]
+unsafe extern "C" fn find_proc_info(
+    _: &Space,
+    ip: u64,
+    out: *mut RawProcInfo,
+    needs_unwind_info: c_int,
+    tracee: &mut Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointer.
+    status(|| unsafe { describe_in(tracee.refreshed()?, ip, out, needs_unwind_info) })
+}
+
+/// Nothing says when the thread has run, so no memory can be kept.
+#[unsafe(export_name = "_UC_UPT_access_mem")]
+unsafe extern "C" fn access_mem(
+    _: &Space,
+    address: u64,
+    value: *mut u64,
+    is_write: c_int,
+    tracee: &Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointer. The raw call stores the word that it reads there.
+    let result = unsafe {
+        let (request, data) = if is_write == 0 {
+            (libc::PTRACE_PEEKDATA, value as u64)
+        } else {
+            (libc::PTRACE_POKEDATA, *value)
+        };
+        libc::syscall(libc::SYS_ptrace, i64::from(request), u64::from(tracee.thread), address, data)
+    };
+    if result == 0 { 0 } else { abi::EINVAL }
+}
+
+#[unsafe(export_name = "_UC_UPT_access_reg")]
+unsafe extern "C" fn access_reg(
+    _: &Space,
+    number: c_int,
+    value: *mut u64,
+    is_write: c_int,
+    tracee: &Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointer.
+    status(|| unsafe { tracee.access(machine::integer_register(number), value, is_write) })
+}
+
+#[unsafe(export_name = "_UC_UPT_access_fpreg")]
+unsafe extern "C" fn access_fpreg(
+    _: &Space,
+    number: c_int,
+    value: *mut FloatingPoint,
+    is_write: c_int,
+    tracee: &Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointer.
+    status(|| unsafe {
+        tracee.access(machine::floating_point_register(number), value.cast(), is_write)
+    })
+}
+
+#[unsafe(export_name = "_UC_UPT_resume")]
+extern "C" fn resume(_: &Space, _: *mut c_void, tracee: &Tracee) -> c_int {
+    // SAFETY: No memory is involved.
+    let result = unsafe { libc::ptrace(libc::PTRACE_CONT, tracee.thread, 0usize, 0usize) };
+    if result == 0 { 0 } else { abi::EINVAL }
+}
+
+#[unsafe(export_name = "_UC_UPT_get_proc_name")]
+unsafe extern "C" fn get_proc_name(
+    _: &Space,
+    address: u64,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+    tracee: &mut Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    name_in(tracee.module_at(address), address, unsafe { NameOut::new(buffer, len, offset) })
+}
+
+#[unsafe(export_name = "_UC_UPT_get_elf_filename")]
+unsafe extern "C" fn get_elf_filename(
+    _: &Space,
+    address: u64,
+    buffer: *mut c_char,
+    len: usize,
+    offset: *mut u64,
+    tracee: &mut Tracee,
+) -> c_int {
+    // SAFETY: The caller vouches for the pointers.
+    procedures::remote_file(tracee.module_at(address), address, unsafe {
+        NameOut::new(buffer, len, offset)
+    })
+}

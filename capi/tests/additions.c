@@ -1,0 +1,65 @@
+/* What libunwind 1.6 does not have: the functions of 1.8, backtrace, and unwind-cursor.h. */
+
+#include "check.h"
+
+#include <errno.h>
+#include <execinfo.h>
+#include <link.h>
+#include <unwind-cursor.h>
+
+static void note_line(const unwind_cursor_call *call, void *line) {
+    CHECK(!strcmp(call->function, "private_function") && strstr(call->file, "additions.c") && !call->is_inlined);
+    *(uint32_t *)line = call->line;
+}
+
+static void check_later_functions(unw_context_t *context, unw_word_t ip) {
+    void *ips[2];
+    char text[4096];
+    unw_word_t offset;
+    unw_cursor_t cursor;
+    struct dl_find_object found;
+    unw_proc_info_t info;
+    CHECK(unw_backtrace2(ips, 2, context, 0) == 2 && unw_init_local(&cursor, context) == 0);
+    CHECK((unw_word_t)ips[0] == reg(&cursor, UNW_REG_IP) && !unw_is_plt_entry(&cursor));
+    CHECK(unw_get_proc_name_by_ip(unw_local_addr_space, ip, text, 64, 0, 0) == 0 && !strcmp(text, "private_function"));
+    CHECK(_dl_find_object((void *)ip, &found) == 0);
+    CHECK(unw_get_elf_filename(&cursor, text, sizeof text, &offset) == 0 && strstr(text, "additions"));
+    CHECK(unw_get_elf_filename_by_ip(unw_local_addr_space, ip, text, 2, &offset, 0) == -UNW_ENOMEM);
+    CHECK(offset == ip - found.dlfo_link_map->l_addr);
+    CHECK(unw_get_proc_info_in_range(ip, ip + 1, (unw_word_t)found.dlfo_eh_frame, 0, 0, 0, unw_local_addr_space, ip, &info, 0, 0) == 0);
+    CHECK(info.start_ip < ip && ip < info.end_ip);
+    unw_set_iterate_phdr_function(unw_local_addr_space, 0);
+}
+
+FRAME static void private_function(void) {
+    void *ips[16];
+    char expected[64], text[4096] = "";
+    uint32_t found_line, line = __LINE__, count = backtrace(ips, 16);
+    CHECK(unwind_cursor_resolve((uintptr_t)ips[0] - 1, note_line, &found_line) == 1 && found_line == line);
+
+    char **lines = backtrace_symbols(ips, count);
+    sprintf(expected, "(private_function+%#tx) [%p]", (char *)ips[0] - (char *)private_function, ips[0]);
+    CHECK(strstr(lines[0], "additions") && strstr(lines[0], expected) && strstr(lines[1], "(main+0x"));
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    backtrace_symbols_fd(ips, 1, ends[1]);
+    CHECK(read(ends[0], text, sizeof text) == strlen(lines[0]) && strstr(text, ")[0x") && strstr(text, "]\n"));
+    free(lines);
+
+    unw_context_t context;
+    CHECK(unw_getcontext(&context) == 0);
+    check_later_functions(&context, (unw_word_t)ips[0]);
+    KEEP(0);
+}
+
+int main(int count, char **arguments) {
+    char text[8];
+    CHECK(unwind_cursor_demangle("_ZN4shop5checkEv", text, sizeof text) == 13 && !strcmp(text, "shop::c"));
+    CHECK(unwind_cursor_demangle("main", 0, 0) == 4);
+    private_function();
+    CHECK(unwind_cursor_install_crash_handler(1) == 0 && unwind_cursor_install_crash_handler(2) == EEXIST);
+    CHECK(unwind_cursor_install_alternate_stack() == 0);
+    if (count > 1)
+        holder(abort, 0);
+    unwind_cursor_print_all_stacks(1);
+}
