@@ -1,4 +1,4 @@
-//! What the main table leaves out: misses, first walks, names, and a second thread.
+//! What the main table leaves out: misses, first walks, names, a second thread, and the C API.
 
 use std::cell::Cell;
 use std::process::Command;
@@ -16,8 +16,13 @@ use crate::walkers::{self, Walker, libunwind};
 pub type Measurement = fn() -> String;
 
 /// Each measurement by its name.
-pub const ALL: [(&str, Measurement); 4] =
-    [("miss", miss), ("first trace", first_trace), ("names", names), ("two threads", two_threads)];
+pub const ALL: [(&str, Measurement); 5] = [
+    ("miss", miss),
+    ("first trace", first_trace),
+    ("names", names),
+    ("two threads", two_threads),
+    ("C API", c_api),
+];
 
 fn miss() -> String {
     let cold = Walker { prepare: clear_rule_cache, ..walkers::STEP };
@@ -127,5 +132,23 @@ fn two_threads() -> String {
     });
     format!(
         "Two threads make {same:.2} times the traces of one on the same stack, and {random:.2} on random ones."
+    )
+}
+
+fn c_api() -> String {
+    let pairs = [(walkers::C_BACKTRACE, walkers::TRACE), (walkers::C_STEP, walkers::STEP)];
+    let [backtrace, step] = pairs.map(|(in_c, in_rust)| {
+        let ratios = [Shape::Same, Shape::Trunk, Shape::Random].map(|shape| {
+            let time = |walker: Walker| {
+                let tally = Stacks::plain(64, shape).walk(walker, 4000, Limit::Walks(4000), 0);
+                tally.nanoseconds_per_frame().expect("the walks are right")
+            };
+            figure(Some(median((0..15).map(|_| time(in_c) / time(in_rust)))))
+        });
+        ratios.join(", ")
+    });
+    format!(
+        "Through the C API, on the three shapes, `unw_backtrace` takes {backtrace} times the time \
+         of `trace`, and `unw_step` with `unw_get_reg` {step} times that of `step`."
     )
 }

@@ -1,4 +1,4 @@
-//! The system's libunwind. It is loaded privately: linked in, it would replace libgcc's unwinder.
+//! The system's libunwind, and ours. Each is loaded privately: linked in, it would replace libgcc's unwinder.
 
 use std::ffi::c_int;
 use std::hint::black_box;
@@ -23,8 +23,21 @@ struct Calls {
     backtrace: unsafe extern "C" fn(*mut usize, c_int) -> c_int,
 }
 
-static CALLS: LazyLock<Calls> = LazyLock::new(|| {
-    let library = Box::leak(Box::new(Library::open(Path::new("libunwind.so.8"))));
+static CALLS: LazyLock<Calls> = LazyLock::new(|| open(Path::new("libunwind.so.8")));
+static OUR_CALLS: LazyLock<Calls> = LazyLock::new(|| {
+    // Or the loader would later take ours for it, by its name.
+    load();
+    let prefix = format!("target/capi/{}/prefix", std::env::consts::ARCH);
+    open(&support::fixture::root().join(prefix).join("lib/libunwind.so.8"))
+});
+
+#[inline(always)]
+fn calls<const IS_OURS: bool>() -> &'static Calls {
+    if IS_OURS { &OUR_CALLS } else { &CALLS }
+}
+
+fn open(path: &Path) -> Calls {
+    let library = Box::leak(Box::new(Library::open(path)));
     let local = |name: &str| library.address(&format!("_UL{}_{name}", std::env::consts::ARCH));
     // SAFETY: These are the functions' signatures, and the library is never closed.
     unsafe {
@@ -38,7 +51,7 @@ static CALLS: LazyLock<Calls> = LazyLock::new(|| {
             backtrace: transmute_copy(&library.address("unw_backtrace")),
         }
     }
-});
+}
 
 /// Loads the library now, so that its first walk does not include that.
 pub fn load() {
@@ -48,15 +61,15 @@ pub fn load() {
 /// `UNW_REG_IP`
 const IP: c_int = if cfg!(target_arch = "x86_64") { 16 } else { 30 };
 
-pub(super) fn backtrace(ips: &mut [usize]) -> usize {
+pub(super) fn backtrace<const IS_OURS: bool>(ips: &mut [usize]) -> usize {
     // SAFETY: That is the buffer's length.
-    black_box(unsafe { (CALLS.backtrace)(ips.as_mut_ptr(), ips.len() as c_int) }) as usize
+    black_box(unsafe { (calls::<IS_OURS>().backtrace)(ips.as_mut_ptr(), ips.len() as c_int) })
+        as usize
 }
 
 /// Calls `visit` with a cursor at each frame.
 #[inline(always)]
-fn for_each_frame(mut visit: impl FnMut(&Calls, *mut Opaque)) {
-    let calls = &*CALLS;
+fn for_each_frame(calls: &Calls, mut visit: impl FnMut(&Calls, *mut Opaque)) {
     let (mut context, mut cursor) = (MaybeUninit::<Opaque>::uninit(), MaybeUninit::uninit());
     // SAFETY: Each structure is large enough, and is filled before it is used.
     unsafe {
@@ -72,9 +85,9 @@ fn for_each_frame(mut visit: impl FnMut(&Calls, *mut Opaque)) {
     }
 }
 
-pub(super) fn step<const WITH_REGISTERS: bool>(ips: &mut [usize]) -> usize {
+pub(super) fn step<const IS_OURS: bool, const WITH_REGISTERS: bool>(ips: &mut [usize]) -> usize {
     let mut len = 0;
-    for_each_frame(|calls, cursor| {
+    for_each_frame(calls::<IS_OURS>(), |calls, cursor| {
         // SAFETY: The cursor is at a frame.
         let get_reg =
             |number: c_int, value: &mut usize| unsafe { (calls.get_reg)(cursor, number, value) };
@@ -92,7 +105,7 @@ pub(super) fn step<const WITH_REGISTERS: bool>(ips: &mut [usize]) -> usize {
 /// Calls `visit` for each frame, with a function that puts its name in a buffer.
 #[inline(always)]
 pub fn for_each_name(mut visit: impl FnMut(&dyn Fn(&mut [u8]) -> bool)) {
-    for_each_frame(|calls, cursor| {
+    for_each_frame(&CALLS, |calls, cursor| {
         // SAFETY: The cursor is at a frame, and that is the buffer's length.
         visit(&|buffer| unsafe {
             (calls.get_proc_name)(cursor, buffer.as_mut_ptr(), buffer.len(), &mut 0) == 0

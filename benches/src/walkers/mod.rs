@@ -38,11 +38,15 @@ pub const STEP: Walker = Walker::new("step", step::<false>);
 /// `step`, `ip`, and `get_reg` for each callee-saved register.
 pub const STEP_REGISTERS: Walker = Walker::new("step+regs", step::<true>);
 /// libunwind's fast path.
-pub const UNW_BACKTRACE: Walker = Walker::new("unw_backtrace", libunwind::backtrace);
+pub const UNW_BACKTRACE: Walker = Walker::new("unw_backtrace", libunwind::backtrace::<false>);
 /// As [`STEP`], in libunwind.
-pub const UNW_STEP: Walker = Walker::new("unw_step", libunwind::step::<false>);
+pub const UNW_STEP: Walker = Walker::new("unw_step", libunwind::step::<false, false>);
 /// As [`STEP_REGISTERS`], in libunwind.
-pub const UNW_STEP_REGISTERS: Walker = Walker::new("unw_step+regs", libunwind::step::<true>);
+pub const UNW_STEP_REGISTERS: Walker = Walker::new("unw_step+regs", libunwind::step::<false, true>);
+/// Our own `unw_backtrace`.
+pub const C_BACKTRACE: Walker = Walker::new("our unw_backtrace", libunwind::backtrace::<true>);
+/// Our own `unw_step` and `unw_get_reg`.
+pub const C_STEP: Walker = Walker::new("our unw_step", libunwind::step::<true, false>);
 /// `_Unwind_Backtrace`, which glibc's `backtrace` and the backtrace crate use.
 pub const LIBGCC: Walker = Walker::new("libgcc", libgcc);
 /// The crate of that name.
