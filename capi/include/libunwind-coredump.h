@@ -21,8 +21,8 @@ void _UCD_select_thread(struct UCD_info *, int number);
 pid_t _UCD_get_pid(struct UCD_info *);
 int _UCD_get_cursig(struct UCD_info *);
 
-/* Needed only for a file that has moved. It is matched by its build ID, whatever the second
-   argument says. Negative if it cannot be read. */
+/* Needed only for a file that has moved. It is matched by its build ID, or where the core has
+   none, by the address or else by its name. Negative if it is unreadable or matches nothing. */
 int _UCD_add_backing_file_at_segment(struct UCD_info *, int segment, const char *path);
 int _UCD_add_backing_file_at_vaddr(struct UCD_info *, unsigned long address, const char *path);
 

@@ -122,7 +122,7 @@ int unw_init_remote(unw_cursor_t *, unw_addr_space_t, void *arg);
 
 /* Moving */
 
-/* Positive if it has moved to the caller, and 0 at the end of the stack. */
+/* Positive if it has moved to the caller. At the end of the stack it is 0, and so is UNW_REG_IP. */
 #define unw_step UNW_OBJ(step)
 int unw_step(unw_cursor_t *);
 
@@ -176,7 +176,8 @@ int unw_is_plt_entry(unw_cursor_t *);
 
 /* A name that does not fit is cut off, with UNW_ENOMEM. `offset` may be null. It counts from the
    procedure's start, and for a file it is the address that addr2line takes. By an address, these
-   are signal-safe in unw_local_addr_space. */
+   are signal-safe in unw_local_addr_space. For a frame without tables, unw_get_proc_info gives the
+   one byte at its instruction pointer. */
 #define unw_get_proc_name UNW_OBJ(get_proc_name)
 #define unw_get_proc_name_by_ip UNW_OBJ(get_proc_name_by_ip)
 #define unw_get_elf_filename UNW_OBJ(get_elf_filename)
@@ -211,7 +212,8 @@ unw_addr_space_t unw_create_addr_space(unw_accessors_t *, int byte_order);
 void unw_destroy_addr_space(unw_addr_space_t);
 
 /* The rest are signal-safe. A new space does not cache, and one that does must be flushed when code
-   goes. The local one always caches, and never needs a flush. The last two have no effect. */
+   goes. The local one always caches, and never needs a flush. The last two have no effect,
+   nor has changing an accessor of the local space. */
 #define unw_get_accessors UNW_ARCH_OBJ(get_accessors)
 #define unw_flush_cache UNW_ARCH_OBJ(flush_cache)
 #define unw_set_caching_policy UNW_OBJ(set_caching_policy)

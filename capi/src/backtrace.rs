@@ -9,6 +9,8 @@ use std::os::fd::FromRawFd;
 use arrayvec::ArrayVec;
 use unwind_cursor::{Context, Module};
 
+use crate::cancellation::postponed;
+
 /// # Safety
 ///
 /// `ips` must have room for `capacity` addresses.
@@ -87,12 +89,13 @@ unsafe extern "C" fn symbols_fd(ips: *const u64, count: c_int, descriptor: c_int
         // A line goes out whole unless it is long, so that two threads' lines do not mix.
         let mut emit = |piece: &[u8]| {
             if line.try_extend_from_slice(piece).is_err() {
-                let _ = out.write_all(&line.take()).and_then(|()| out.write_all(piece));
+                let _ =
+                    postponed(|| out.write_all(&line.take()).and_then(|()| out.write_all(piece)));
             }
         };
         describe(ip, "", &mut emit);
         emit(b"\n");
-        let _ = out.write_all(&line);
+        let _ = postponed(|| out.write_all(&line));
         line.clear();
     }
 }

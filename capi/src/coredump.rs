@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use unwind_cursor::Register;
 use unwind_cursor::remote::{AddressSpace, Core, Thread};
-use unwind_cursor::symbolize::{Binary, SearchPaths};
+use unwind_cursor::symbolize::SearchPaths;
 
 use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, code_of, status};
+use crate::cancellation::postponed;
 use crate::space::Space;
 use crate::{machine, procedures, ptrace};
 
 pub struct Dump {
     path: PathBuf,
-    search: SearchPaths,
     core: Core,
     selected: usize,
 }
@@ -22,6 +22,25 @@ pub struct Dump {
 impl Dump {
     fn thread(&self) -> &Thread {
         &self.core.threads()[self.selected]
+    }
+
+    /// Finds the module for a file by its build ID, or else by `address`, or else by its name.
+    fn add_file(&mut self, path: &Path, address: Option<u64>) -> bool {
+        let modules = self.core.modules().to_vec();
+        // Without the program, qemu's cores do not say where anything else is.
+        if matches!(&modules[..], [only] if only.binary().is_err()) {
+            let reopened = Core::open_with(&self.path, Some(path), &SearchPaths::new());
+            return reopened.map(|core| self.core = core).is_ok();
+        }
+        let (checked, unchecked): (Vec<_>, Vec<_>) =
+            modules.iter().partition(|module| module.is_checked());
+        let at_address = unchecked
+            .iter()
+            .filter(|module| address.is_some_and(|address| module.range().contains(&address)));
+        let by_name =
+            unchecked.iter().filter(|module| module.path().file_name() == path.file_name());
+        let mut candidates = checked.iter().chain(at_address).chain(by_name);
+        candidates.any(|module| self.core.replace_file(module.range().start, path).is_ok())
     }
 
     /// # Safety
@@ -47,9 +66,8 @@ unsafe extern "C" fn create(path: *const c_char) -> Option<Box<Dump>> {
     // SAFETY: The caller vouches for it.
     let path = unsafe { path_of(path) };
     Some(Box::new(Dump {
-        core: Core::open(path).ok()?,
+        core: postponed(|| Core::open(path)).ok()?,
         path: path.into(),
-        search: SearchPaths::new(),
         selected: 0,
     }))
 }
@@ -79,28 +97,14 @@ extern "C" fn get_cursig(dump: &Dump) -> c_int {
     dump.core.threads()[0].signal.unwrap_or(0)
 }
 
-/// The core says where each file was loaded, so this need only make the file known.
 #[unsafe(export_name = "_UC_UCD_add_backing_file_at_vaddr")]
-unsafe extern "C" fn add_backing_file(dump: &mut Dump, _: usize, path: *const c_char) -> c_int {
+unsafe extern "C" fn add_backing_file_at_vaddr(
+    dump: &mut Dump,
+    address: u64,
+    path: *const c_char,
+) -> c_int {
     // SAFETY: The caller vouches for it.
-    let path = unsafe { path_of(path) };
-    let Ok(file) = Binary::open(path) else { return -1 };
-    let is_in_use = dump
-        .core
-        .modules()
-        .iter()
-        .any(|module| module.binary().is_ok_and(|used| used.build_id() == file.build_id()));
-    if !is_in_use {
-        dump.search = dump.search.clone().debug_directory(path.with_file_name(""));
-        // With build IDs to go by, opening fails if the file is taken for the program and is not.
-        let program =
-            Some(path).filter(|_| dump.core.modules().iter().all(|module| module.is_checked()));
-        let reopen =
-            |program: Option<&Path>| Core::open_with(&dump.path, program, &dump.search).ok();
-        let Some(core) = reopen(program).or_else(|| reopen(None)) else { return -1 };
-        (dump.core, dump.selected) = (core, 0);
-    }
-    0
+    if postponed(|| dump.add_file(unsafe { path_of(path) }, Some(address))) { 0 } else { -1 }
 }
 
 #[unsafe(export_name = "_UC_UCD_add_backing_file_at_segment")]
@@ -109,8 +113,8 @@ unsafe extern "C" fn add_backing_file_at_segment(
     _: c_int,
     path: *const c_char,
 ) -> c_int {
-    // SAFETY: The contract is the same.
-    unsafe { add_backing_file(dump, 0, path) }
+    // SAFETY: The caller vouches for it.
+    if postponed(|| dump.add_file(unsafe { path_of(path) }, None)) { 0 } else { -1 }
 }
 
 #[unsafe(export_name = "_UC_UCD_find_proc_info")]
@@ -135,12 +139,8 @@ unsafe extern "C" fn access_mem(
 ) -> c_int {
     let mut word = [0; 8];
     status(|| {
-        Some(dump)
-            .filter(|_| is_write == 0)
-            .ok_or(abi::EINVAL)?
-            .core
-            .read(address, &mut word)
-            .map_err(code_of)?;
+        let dump = Some(dump).filter(|_| is_write == 0).ok_or(abi::EINVAL)?;
+        postponed(|| dump.core.read(address, &mut word)).map_err(code_of)?;
         // SAFETY: The caller vouches for the pointer.
         unsafe { value.write(word) };
         Ok(())

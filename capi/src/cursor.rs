@@ -6,6 +6,7 @@ use unwind_cursor::remote::Remote;
 use unwind_cursor::{Architecture, Context, Error, UnwindCursor, native};
 
 use crate::abi::{self, Argument, Status, code_of, status};
+use crate::cancellation::postponed;
 use crate::local_space::LOCAL;
 use crate::machine::{self, Native};
 use crate::space::{Space, Target};
@@ -16,6 +17,15 @@ pub struct Cursor {
     /// By DWARF number, the registers that have been written since the last step, and that no
     /// callee has saved.
     pub written_in_context: [u64; 2],
+    /// Whether a step has met the end of the stack. libunwind's instruction pointer is then zero,
+    /// and some loops end only by that.
+    pub has_ended: bool,
+}
+
+impl Cursor {
+    fn new(inner: Inner) -> Self {
+        Self { inner, written_in_context: [0; 2], has_ended: false }
+    }
 }
 
 pub enum Inner {
@@ -32,7 +42,7 @@ macro_rules! either {
     ($cursor:expr, $inner:ident => $body:expr) => {
         match &$cursor.inner {
             $crate::cursor::Inner::Local($inner, _) => $body,
-            $crate::cursor::Inner::Remote($inner) => $body,
+            $crate::cursor::Inner::Remote($inner) => $crate::cancellation::postponed(|| $body),
         }
     };
 }
@@ -80,7 +90,7 @@ unsafe extern "C" fn init_local2(cursor: *mut Cursor, context: *mut c_void, flag
     // SAFETY: The caller vouches for both pointers.
     status(|| unsafe {
         let inner = Inner::Local(UnwindCursor::new(&context_by_flags(context, flags)?), context);
-        cursor.write(Cursor { inner, written_in_context: [0; 2] });
+        cursor.write(Cursor::new(inner));
         Ok(())
     })
 }
@@ -119,7 +129,7 @@ unsafe extern "C" fn init_remote(
         }
         let inner = Inner::Remote(UnwindCursor::remote(target, &context));
         // SAFETY: The caller vouches for the pointer.
-        unsafe { cursor.write(Cursor { inner, written_in_context: [0; 2] }) };
+        unsafe { cursor.write(Cursor::new(inner)) };
         Ok(())
     })
 }
@@ -137,17 +147,19 @@ fn step_code(outcome: Result<bool, Error>) -> c_int {
 #[unsafe(export_name = local!("step"))]
 pub extern "C" fn step(cursor: &mut Cursor) -> c_int {
     cursor.written_in_context = [0; 2];
-    match &mut cursor.inner {
+    let code = match &mut cursor.inner {
         Inner::Local(inner, _) => step_code(inner.step()),
         Inner::Remote(inner) => step_remote(inner),
-    }
+    };
+    cursor.has_ended = code == 0;
+    code
 }
 
 #[inline(never)]
 fn step_remote(cursor: &mut UnwindCursor<Remote<Target>, Native>) -> c_int {
     match cursor.space().module(cursor.ip().wrapping_sub((!cursor.ip_is_exact()).into())) {
         Err(abi::ESTOPUNWIND) => abi::ESTOPUNWIND,
-        _ => step_code(cursor.step()),
+        _ => step_code(postponed(|| cursor.step())),
     }
 }
 

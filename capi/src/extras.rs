@@ -9,6 +9,8 @@ use std::sync::{LazyLock, Mutex};
 use unwind_cursor::crash::{self, InstallError};
 use unwind_cursor::symbolize::Symbolizer;
 
+use crate::cancellation::postponed;
+
 fn errno_of(error: &std::io::Error) -> c_int {
     error.raw_os_error().unwrap_or(libc::EIO)
 }
@@ -24,7 +26,7 @@ extern "C" fn unwind_cursor_install_crash_handler(descriptor: c_int) -> c_int {
             .try_clone_to_owned()
             .map(|out| crash::builder().descriptor(out)),
     };
-    match settings.map_err(InstallError::from).and_then(crash::Builder::install) {
+    match postponed(|| settings.map_err(InstallError::from).and_then(crash::Builder::install)) {
         Ok(()) => 0,
         Err(InstallError::AlreadyInstalled) => libc::EEXIST,
         Err(InstallError::System(errno)) => errno,
@@ -41,7 +43,7 @@ extern "C" fn unwind_cursor_install_alternate_stack() -> c_int {
 extern "C" fn unwind_cursor_print_all_stacks(descriptor: c_int) {
     if descriptor >= 0 {
         // SAFETY: It is only written to, which fails if it is not open.
-        crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) });
+        postponed(|| crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) }));
     }
 }
 
@@ -87,7 +89,9 @@ unsafe extern "C" fn unwind_cursor_resolve(
     data: *mut c_void,
 ) -> c_int {
     static SHARED: LazyLock<Mutex<Symbolizer>> = LazyLock::new(Mutex::default);
-    let calls = SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner).resolve(address);
+    let calls = postponed(|| {
+        SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner).resolve(address)
+    });
     for call in &calls {
         let texts = [
             call.demangled().map(Vec::from),
@@ -99,9 +103,9 @@ unsafe extern "C" fn unwind_cursor_resolve(
             .map(|text| text.as_ref().map_or(std::ptr::null(), |text| text.as_ptr()));
         let (line, column) = (call.line.unwrap_or(0), call.column.unwrap_or(0));
         // SAFETY: The caller vouches for its function.
-        unsafe {
+        postponed(|| unsafe {
             visit(&Call { function, file, line, column, is_inlined: call.is_inlined.into() }, data)
-        };
+        });
     }
     calls.len() as c_int
 }

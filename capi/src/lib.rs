@@ -27,6 +27,7 @@ mod machine;
 
 mod abi;
 mod backtrace;
+mod cancellation;
 mod coredump;
 mod cursor;
 mod dynamic;

@@ -7,6 +7,7 @@ use unwind_cursor::remote::Process;
 use unwind_cursor::{Context, Register, UnwindCursor};
 
 use crate::abi::{self, Accessors, Argument, FloatingPoint, NameOut, RawProcInfo, code_of, status};
+use crate::cancellation::postponed;
 use crate::space::Space;
 use crate::{machine, ptrace, tables};
 
@@ -43,8 +44,10 @@ unsafe extern "C" fn find_proc_info(
             );
             return Ok(());
         }
-        let process = Process::open(std::process::id()).map_err(|_| abi::EUNSPEC)?;
-        ptrace::describe_in(&process, ip, out, needs_unwind_info)
+        postponed(|| {
+            let process = Process::open(std::process::id()).map_err(|_| abi::EUNSPEC)?;
+            ptrace::describe_in(&process, ip, out, needs_unwind_info)
+        })
     })
 }
 

@@ -2,9 +2,11 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use unwind_cursor::Module;
+use unwind_cursor::remote::RemoteModule;
+use unwind_cursor::{Error, Module};
 
 use crate::abi::{self, Argument, NameOut, RawProcInfo, code_of, status};
+use crate::cancellation::postponed;
 use crate::cursor::{Cursor, Inner, either};
 use crate::local_space::LOCAL;
 use crate::space::{Space, Target};
@@ -54,9 +56,15 @@ unsafe extern "C" fn get_proc_name_by_ip(
 #[unsafe(export_name = local!("get_proc_info"))]
 unsafe extern "C" fn get_proc_info(cursor: &Cursor, info: *mut RawProcInfo) -> c_int {
     status(|| {
-        let found = either!(cursor, inner => inner.proc_info()).map_err(code_of)?;
+        let found = match either!(cursor, inner => (inner.ip(), inner.proc_info())) {
+            // Loops end at a failure here, and libunwind lets them pass code without tables.
+            (ip, Err(Error::NoUnwindInfo(_) | Error::NoModule(_))) => {
+                RawProcInfo { start: ip, end: ip.wrapping_add(1), ..RawProcInfo::EMPTY }
+            }
+            (_, found) => found.map_err(code_of)?.into(),
+        };
         // SAFETY: The caller vouches for the pointer.
-        unsafe { info.write(found.into()) };
+        unsafe { info.write(found) };
         Ok(())
     })
 }
@@ -68,11 +76,9 @@ unsafe extern "C" fn get_proc_info_by_ip(
     info: *mut RawProcInfo,
     argument: Argument,
 ) -> c_int {
+    let Some(find) = space.accessors.find_proc_info else { return abi::ENOINFO };
     // SAFETY: The caller vouches for the pointers.
-    space
-        .accessors
-        .find_proc_info
-        .map_or(abi::ENOINFO, |find| unsafe { find(space, ip, info, 0, argument) })
+    postponed(|| unsafe { find(space, ip, info, 0, argument) })
 }
 
 #[unsafe(export_name = local!("get_elf_filename"))]
@@ -109,22 +115,19 @@ unsafe extern "C" fn get_elf_filename_by_ip(
     remote_file(target.module(ip).ok(), ip, out)
 }
 
-fn local_file(module: Result<Module, unwind_cursor::Error>, ip: u64, out: NameOut<'_>) -> c_int {
+fn local_file(module: Result<Module, Error>, ip: u64, out: NameOut<'_>) -> c_int {
     let mut path = [0; libc::PATH_MAX as usize];
     out.file(module.and_then(|module| Ok((module.path(&mut path)?, module.relative_address(ip)))))
 }
 
-pub fn remote_file(
-    module: Option<unwind_cursor::remote::RemoteModule>,
-    ip: u64,
-    out: NameOut<'_>,
-) -> c_int {
-    let with_file =
-        module.as_ref().filter(|module| module.path().is_absolute() || module.binary().is_ok());
+pub fn remote_file(module: Option<RemoteModule>, ip: u64, out: NameOut<'_>) -> c_int {
+    let with_file = module
+        .as_ref()
+        .filter(|module| module.path().is_absolute() || postponed(|| module.binary().is_ok()));
     out.file(
         with_file
             .map(|module| (module.path(), module.relative_address(ip)))
-            .ok_or(unwind_cursor::Error::NoModule(ip)),
+            .ok_or(Error::NoModule(ip)),
     )
 }
 

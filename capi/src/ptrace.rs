@@ -6,6 +6,7 @@ use unwind_cursor::remote::{AddressSpace, Process, Registers, RemoteModule};
 use unwind_cursor::{Error, Register};
 
 use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, status};
+use crate::cancellation::postponed;
 use crate::space::Space;
 use crate::{machine, procedures, tables};
 
@@ -13,21 +14,25 @@ pub struct Tracee {
     thread: u32,
     /// A client may create this before the thread can be read.
     process: Option<Process>,
+    /// In which its modules were listed.
+    epoch: Option<u64>,
 }
 
 impl Tracee {
-    fn refreshed(&mut self) -> Status<&Process> {
+    fn refreshed(&mut self, space: Option<&Space>) -> Status<&Process> {
+        self.epoch = space.and_then(Space::epoch);
         match &mut self.process {
-            Some(process) => process.refresh().map_err(|_| abi::EUNSPEC)?,
-            None => self.process = Process::open(self.thread).ok(),
+            Some(process) => postponed(|| process.refresh()).map_err(|_| abi::EUNSPEC)?,
+            None => self.process = postponed(|| Process::open(self.thread)).ok(),
         }
         self.process.as_ref().ok_or(abi::EUNSPEC)
     }
 
-    /// A walk asks `find_proc_info` first, which has listed the modules anew if need be.
-    fn module_at(&mut self, address: u64) -> Option<RemoteModule> {
-        let known = self.process.as_ref().and_then(|process| process.module_at(address));
-        known.or_else(|| self.refreshed().ok()?.module_at(address))
+    fn module_at(&mut self, space: Option<&Space>, address: u64) -> Option<RemoteModule> {
+        let is_current = self.epoch.is_some() && self.epoch == space.and_then(Space::epoch);
+        let known = self.process.as_ref().filter(|_| is_current);
+        let known = known.and_then(|process| process.module_at(address));
+        known.or_else(|| self.refreshed(space).ok()?.module_at(address))
     }
 
     /// # Safety
@@ -80,7 +85,7 @@ pub unsafe fn describe_in(
     needs_unwind_info: c_int,
 ) -> Status {
     // SAFETY: The caller vouches for it.
-    unsafe {
+    postponed(|| unsafe {
         tables::describe(
             space,
             space.module_at(ip).ok_or(abi::ENOINFO)?,
@@ -88,31 +93,35 @@ pub unsafe fn describe_in(
             out,
             needs_unwind_info,
         )
-    }
+    })
 }
 
 pub fn name_in(module: Option<RemoteModule>, address: u64, out: NameOut<'_>) -> c_int {
-    out.procedure(|buffer| module.ok_or(Error::NoName(address))?.proc_name(address, buffer))
+    postponed(|| {
+        out.procedure(|buffer| module.ok_or(Error::NoName(address))?.proc_name(address, buffer))
+    })
 }
 
 #[unsafe(export_name = "_UC_UPT_create")]
 extern "C" fn create(thread: libc::pid_t) -> Box<Tracee> {
-    Box::new(Tracee { thread: thread as u32, process: None })
+    Box::new(Tracee { thread: thread as u32, process: None, epoch: None })
 }
 
 #[unsafe(export_name = "_UC_UPT_destroy")]
-extern "C" fn destroy(_: Option<Box<Tracee>>) {}
+extern "C" fn destroy(tracee: Option<Box<Tracee>>) {
+    postponed(|| drop(tracee));
+}
 
 #[unsafe(export_name = "_UC_UPT_find_proc_info")]
 unsafe extern "C" fn find_proc_info(
-    _: &Space,
+    space: Option<&Space>,
     ip: u64,
     out: *mut RawProcInfo,
     needs_unwind_info: c_int,
     tracee: &mut Tracee,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointer.
-    status(|| unsafe { describe_in(tracee.refreshed()?, ip, out, needs_unwind_info) })
+    status(|| unsafe { describe_in(tracee.refreshed(space)?, ip, out, needs_unwind_info) })
 }
 
 /// Nothing says when the thread has run, so no memory can be kept.
@@ -171,7 +180,7 @@ extern "C" fn resume(_: &Space, _: *mut c_void, tracee: &Tracee) -> c_int {
 
 #[unsafe(export_name = "_UC_UPT_get_proc_name")]
 unsafe extern "C" fn get_proc_name(
-    _: &Space,
+    space: Option<&Space>,
     address: u64,
     buffer: *mut c_char,
     len: usize,
@@ -179,12 +188,12 @@ unsafe extern "C" fn get_proc_name(
     tracee: &mut Tracee,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
-    name_in(tracee.module_at(address), address, unsafe { NameOut::new(buffer, len, offset) })
+    name_in(tracee.module_at(space, address), address, unsafe { NameOut::new(buffer, len, offset) })
 }
 
 #[unsafe(export_name = "_UC_UPT_get_elf_filename")]
 unsafe extern "C" fn get_elf_filename(
-    _: &Space,
+    space: Option<&Space>,
     address: u64,
     buffer: *mut c_char,
     len: usize,
@@ -192,7 +201,7 @@ unsafe extern "C" fn get_elf_filename(
     tracee: &mut Tracee,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
-    procedures::remote_file(tracee.module_at(address), address, unsafe {
+    procedures::remote_file(tracee.module_at(space, address), address, unsafe {
         NameOut::new(buffer, len, offset)
     })
 }

@@ -22,8 +22,8 @@ unsafe extern "C" fn get_reg(cursor: &Cursor, number: c_int, value: *mut u64) ->
     #[inline(never)]
     fn get_other(cursor: &Cursor, number: c_int, value: *mut u64) -> c_int {
         status(|| {
-            let found =
-                either!(cursor, inner => inner.get_reg(integer(number)?)).map_err(code_of)?;
+            let register = integer(number)?;
+            let found = either!(cursor, inner => inner.get_reg(register)).map_err(code_of)?;
             // SAFETY: As below.
             unsafe { value.write(found) };
             Ok(())
@@ -32,8 +32,13 @@ unsafe extern "C" fn get_reg(cursor: &Cursor, number: c_int, value: *mut u64) ->
     if number != machine::IP {
         return get_other(cursor, number, value);
     }
+    let ip = match &cursor.inner {
+        _ if cursor.has_ended => 0,
+        Inner::Local(inner, _) => inner.ip(),
+        Inner::Remote(inner) => inner.ip(),
+    };
     // SAFETY: The caller vouches for the pointer.
-    unsafe { value.write(either!(cursor, inner => inner.ip())) };
+    unsafe { value.write(ip) };
     0
 }
 

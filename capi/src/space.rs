@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use unwind_cursor::remote::{AddressSpace, RemoteModule};
 use unwind_cursor::{Error, Register};
 
 use crate::abi::{self, Accessors, Argument, RawProcInfo, Status, check};
+use crate::cancellation::postponed;
 use crate::local_space::LOCAL;
 use crate::{machine, tables};
 
 const MAX_ANSWERS: usize = 1 << 16;
+
+/// How often any space has been flushed.
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
 
 #[repr(C)]
 pub struct Space {
@@ -27,7 +31,11 @@ pub struct Space {
 
 /// What `find_proc_info` has said, by its argument and the first address for which that holds.
 /// Clients such as strace use one space for many processes.
-type Answers = BTreeMap<(usize, u64), Status<RemoteModule>>;
+struct Answers {
+    modules: BTreeMap<(usize, u64), RemoteModule>,
+    /// A failure may pass, so these last for one walk.
+    failures: BTreeMap<(usize, u64), c_int>,
+}
 
 impl Space {
     pub const fn new(accessors: Accessors) -> Self {
@@ -37,20 +45,27 @@ impl Space {
             later_accessors: [0; 3],
             is_caching,
             is_stale,
-            answers: Mutex::new(BTreeMap::new()),
+            answers: Mutex::new(Answers { modules: BTreeMap::new(), failures: BTreeMap::new() }),
         }
     }
 
     pub fn begin_walk(&self) {
         self.is_stale.fetch_or(!self.is_caching.load(Relaxed), Relaxed);
+        self.answers().failures.clear();
+    }
+
+    /// What is learned about a target may be kept for as long as this is the same, and not `None`.
+    pub fn epoch(&self) -> Option<u64> {
+        self.is_caching.load(Relaxed).then(|| FLUSHES.load(Relaxed))
     }
 
     fn answers(&self) -> MutexGuard<'_, Answers> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if (self.is_stale.load(Relaxed) && self.is_stale.swap(false, Relaxed))
-            || answers.len() > MAX_ANSWERS
+            || answers.modules.len() + answers.failures.len() > MAX_ANSWERS
         {
-            answers.clear();
+            answers.modules.clear();
+            answers.failures.clear();
         }
         answers
     }
@@ -74,8 +89,10 @@ impl Target {
     fn access_word(&self, address: u64, mut word: u64, is_write: bool) -> Status<u64> {
         let access = self.space.accessors.access_mem.ok_or(abi::EINVAL)?;
         // SAFETY: `new`'s caller vouched for the accessors.
-        check(unsafe { access(self.space, address, &mut word, is_write.into(), self.argument) })
-            .and(Ok(word))
+        check(postponed(|| unsafe {
+            access(self.space, address, &mut word, is_write.into(), self.argument)
+        }))
+        .and(Ok(word))
     }
 
     pub fn write_word(&self, address: u64, word: u64) -> Status {
@@ -88,8 +105,8 @@ impl Target {
         let (number, accessors) = (c_int::from(register.dwarf_number()), &self.space.accessors);
         let (mut value, is_write) = (Aligned([value, 0]), c_int::from(is_write));
         // SAFETY: `new`'s caller vouched for the accessors.
-        check(unsafe {
-            match machine::is_floating_point(number) {
+        postponed(|| unsafe {
+            check(match machine::is_floating_point(number) {
                 true => accessors.access_fpreg.ok_or(abi::EBADREG)?(
                     self.space,
                     number,
@@ -104,7 +121,7 @@ impl Target {
                     is_write,
                     self.argument,
                 ),
-            }
+            })
         })?;
         Ok(value.0[0])
     }
@@ -118,10 +135,10 @@ impl Target {
     }
 
     pub fn resume(&self, cursor: *mut c_void) -> Status {
-        // SAFETY: `new`'s caller vouched for the accessors.
-        check(unsafe {
-            self.space.accessors.resume.ok_or(abi::EINVAL)?(self.space, cursor, self.argument)
-        })
+        let resume = self.space.accessors.resume.ok_or(abi::EINVAL)?;
+        // SAFETY: `new`'s caller vouched for the accessors. This one may never return, so it is
+        // left free to be cancelled.
+        check(unsafe { resume(self.space, cursor, self.argument) })
     }
 
     /// # Safety
@@ -136,26 +153,29 @@ impl Target {
     ) -> c_int {
         let Some(find) = self.space.accessors.get_proc_name else { return abi::ENOINFO };
         // SAFETY: The callers of this and of `new` vouch for it all.
-        unsafe { find(self.space, address, buffer, len, offset, self.argument) }
+        postponed(|| unsafe { find(self.space, address, buffer, len, offset, self.argument) })
     }
 
     pub fn module(&self, address: u64) -> Status<RemoteModule> {
         let key = |address: u64| (self.argument.addr(), address);
-        let known = self.space.answers().range(key(0)..=key(address)).next_back().and_then(
-            |(&(_, start), answer)| {
-                let holds = answer
-                    .as_ref()
-                    .map_or(start == address, |module| module.range().contains(&address));
-                holds.then(|| answer.clone())
-            },
-        );
-        // The lock is not held during the call, which may come back to this space.
-        known.unwrap_or_else(|| {
-            let answer = self.ask_for_module(address);
-            let start = answer.as_ref().map_or(address, |module| module.range().start);
-            self.space.answers().insert(key(start), answer.clone());
-            answer
-        })
+        let answers = self.space.answers();
+        if let Some(&code) = answers.failures.get(&key(address)) {
+            return Err(code);
+        }
+        if let Some((_, module)) = answers.modules.range(key(0)..=key(address)).next_back()
+            && module.range().contains(&address)
+        {
+            return Ok(module.clone());
+        }
+        // The call may come back to this space.
+        drop(answers);
+        let answer = postponed(|| self.ask_for_module(address));
+        let mut answers = self.space.answers();
+        match &answer {
+            Ok(module) => _ = answers.modules.insert(key(module.range().start), module.clone()),
+            Err(code) => _ = answers.failures.insert(key(address), *code),
+        }
+        answer
     }
 
     fn ask_for_module(&self, address: u64) -> Status<RemoteModule> {
@@ -225,6 +245,7 @@ extern "C" fn get_accessors(space: *mut Space) -> *mut Accessors {
 #[unsafe(export_name = common!("flush_cache"))]
 extern "C" fn flush_cache(space: &Space) {
     space.is_stale.store(true, Relaxed);
+    FLUSHES.fetch_add(1, Relaxed);
 }
 
 #[unsafe(export_name = local!("set_caching_policy"))]

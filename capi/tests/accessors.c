@@ -75,6 +75,10 @@ FRAME static void walk_remotely(void) {
     forbidden = RETURN_ADDRESS - 1;
     unw_flush_cache(space, 0, 0);
     CHECK(unw_step(&cursor) == -UNW_ESTOPUNWIND);
+    /* A failure is not cached. */
+    forbidden = 0;
+    CHECK(unw_init_remote(&cursor, space, &context) == 0);
+    step_to_end(&cursor);
     CHECK(unw_init_remote(&cursor, unw_local_addr_space, &context) == 0 && is_named(&cursor, "walk_remotely"));
 }
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <link.h>
+#include <pthread.h>
 #include <unwind-cursor.h>
 
 static void note_line(const unwind_cursor_call *call, void *line) {
@@ -52,11 +53,31 @@ FRAME static void private_function(void) {
     KEEP(0);
 }
 
+static void ignore(const unwind_cursor_call *call, void *data) {}
+
+static void *work_while_cancelled(void *has_finished) {
+    void *ip = work_while_cancelled, *in_libc = abort;
+    pthread_cancel(pthread_self());
+    backtrace_symbols_fd(&ip, 1, 1);
+    *(int *)has_finished = unwind_cursor_resolve((uintptr_t)in_libc, ignore, 0) > 0;
+    pthread_testcancel();
+    return 0;
+}
+
+static void check_cancellation(void) {
+    pthread_t thread;
+    void *outcome;
+    int has_finished = 0;
+    CHECK(pthread_create(&thread, 0, work_while_cancelled, &has_finished) == 0);
+    CHECK(pthread_join(thread, &outcome) == 0 && outcome == PTHREAD_CANCELED && has_finished);
+}
+
 int main(int count, char **arguments) {
     char text[8];
     CHECK(unwind_cursor_demangle("_ZN4shop5checkEv", text, sizeof text) == 13 && !strcmp(text, "shop::c"));
     CHECK(unwind_cursor_demangle("main", 0, 0) == 4);
     private_function();
+    check_cancellation();
     CHECK(unwind_cursor_install_crash_handler(1) == 0 && unwind_cursor_install_crash_handler(2) == EEXIST);
     CHECK(unwind_cursor_install_alternate_stack() == 0);
     if (count > 1)

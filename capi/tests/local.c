@@ -2,6 +2,9 @@
 
 #include "check.h"
 
+#include <dlfcn.h>
+#include <execinfo.h>
+
 #define START(cursor) \
     unw_context_t context; \
     unw_cursor_t cursor; \
@@ -23,7 +26,7 @@ FRAME static void walks_and_describes(void) {
     unw_cursor_t copy = cursor;
     for (int n = 1; n < count; n++)
         CHECK(unw_step(&copy) > 0 && reg(&copy, UNW_REG_IP) == (unw_word_t)ips[n]);
-    CHECK(unw_step(&copy) == 0 && unw_step(&cursor) > 0);
+    CHECK(unw_step(&copy) == 0 && reg(&copy, UNW_REG_IP) == 0 && unw_step(&copy) == 0 && unw_step(&cursor) > 0);
     CHECK(reg(&cursor, UNW_REG_SP) == (unw_word_t)__builtin_dwarf_cfa() && reg(&cursor, SAVED) == 77);
 
     char name[4];
@@ -104,7 +107,23 @@ static void floating_point(void) {
 }
 #endif
 
+/* It has no unwind table. */
+void bare(void);
+__asm__(".pushsection .text.bare, \"ax\"\n .balign 8\n nop\n .balign 8\n bare: nop\n .popsection");
+
+static void describes_code_without_tables(void) {
+    START(cursor);
+    unw_proc_info_t info;
+    CHECK(unw_set_reg(&cursor, UNW_REG_IP, (unw_word_t)bare) == 0 && unw_get_proc_info(&cursor, &info) == 0);
+    CHECK(info.start_ip == (unw_word_t)bare && info.end_ip == info.start_ip + 1 && !info.lsda && !info.handler);
+}
+
 int main(void) {
+    void *ip;
+    Dl_info definer;
+    CHECK(dladdr(dlsym(RTLD_DEFAULT, "backtrace"), &definer) && strstr(definer.dli_fname, "libunwind.so"));
+    CHECK(backtrace(&ip, 1) == 1);
+    describes_code_without_tables();
     holder(walks_and_describes, 77);
     CHECK(holder(write_through, 1) == 2 && holder(resume_holder, 1) == 3);
 

@@ -23,6 +23,9 @@ enum Command {
     /// Rewrites mangled Rust and C++ names wherever they stand in text
     Demangle(demangle::Arguments),
     /// Prints the stack of each thread of a running process
+    ///
+    /// The process stands still meanwhile. As under any debugger, a few of its system calls, such
+    /// as `epoll_wait`, fail with EINTR.
     Stack(stacks::Live),
     /// Prints the stack of each thread in a core file
     Core(stacks::Dead),

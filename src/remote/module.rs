@@ -148,6 +148,17 @@ impl RemoteModule {
         self
     }
 
+    /// The same code, read from `file`.
+    pub(super) fn with_file(&self, file: Arc<Elf>) -> Result<Self, FileError> {
+        let known = &self.0.description;
+        known.binary.build_id().map_or(Ok(()), |id| file.check_build_id(id))?;
+        let binary = Binary::opened(&file.path.clone(), file);
+        Ok(Self::new(Description {
+            is_unchecked: known.is_unchecked,
+            ..Description::new(self.range(), known.bias, binary, known.search.clone())
+        }))
+    }
+
     /// Its addresses.
     pub fn range(&self) -> Range<u64> {
         self.0.description.range.clone()

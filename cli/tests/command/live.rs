@@ -99,6 +99,36 @@ fn real_kernel_a_thousand_attaches_lose_no_signal_nor_does_being_killed() {
 
 #[test]
 #[ignore = "needs ptrace: tests/run"]
+fn real_kernel_a_process_that_keeps_executing_itself_can_be_stopped() {
+    let target = Target::start(Command::new(waiters("")).args(["exec", "60"]));
+    for round in 0..process::scaled(1000).max(100) as u64 {
+        let mut process = Process::open(target.id()).unwrap();
+        let stopped = process.stop(Duration::from_secs(60)).unwrap();
+        assert!(stopped.threads().iter().all(|thread| thread.registers.is_some()));
+        assert!(!target.states().contains(['R', 'S']), "{}", target.states());
+        drop(stopped);
+        std::thread::sleep(Duration::from_micros(round % 20 * 100));
+    }
+}
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
+fn real_kernel_a_parent_that_waits_does_not_hide_the_stop() {
+    let target = Target::asleep(waiters(""), &["wait", "1"]);
+    let id = target.id();
+    // SAFETY: No memory is involved.
+    let parent =
+        std::thread::spawn(move || unsafe { libc::waitpid(id as i32, std::ptr::null_mut(), 0) });
+    let mut process = Process::open(id).unwrap();
+    wait_until("the parent has been told of a stop", || {
+        let stopped = process.stop(Duration::from_secs(10)).unwrap();
+        assert!(stopped.threads().iter().all(|thread| thread.registers.is_some()));
+        parent.is_finished()
+    });
+}
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
 fn real_kernel_a_stopped_process_stays_stopped_and_a_headless_one_is_read() {
     let target = Target::asleep(waiters(""), &["wait", "1"]);
     target.signal(libc::SIGSTOP);

@@ -13,7 +13,7 @@ use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::{AddressSpace, RemoteModule, Thread, module};
 use crate::Error;
-use crate::symbolize::elf::{check_identity, map};
+use crate::symbolize::elf::{Elf, check_identity, map};
 use crate::symbolize::{FileError, FileErrorKind, SearchPaths};
 use notes::Notes;
 
@@ -103,6 +103,16 @@ impl Core {
         &self.modules
     }
 
+    /// Reads the module at `address` from `path`, where its file has been moved. An error if there
+    /// is no such module, or it has another build ID.
+    pub fn replace_file(&mut self, address: u64, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let file = Arc::new(Elf::open(path.as_ref())?);
+        let module = self.modules.iter_mut().find(|module| module.range().contains(&address));
+        let module = module.ok_or_else(|| file.is_another(format!("none is at {address:#x}")))?;
+        *module = module.with_file(file)?;
+        Ok(())
+    }
+
     /// Whether the file ends too soon. What it still holds can be read.
     pub fn is_truncated(&self) -> bool {
         self.is_truncated
@@ -123,7 +133,16 @@ impl AddressSpace for Core {
                     .get((at - start) as usize..)
                     .filter(|rest| !rest.is_empty())
             });
-            let held = held.ok_or(Error::UnreadableMemory(at))?;
+            // Code and constants are left out, since the files have them.
+            let word;
+            let held = match held {
+                Some(held) => held,
+                None => {
+                    let in_file = self.module_at(at).and_then(|module| module.read_file(at & !7));
+                    word = in_file.ok_or(Error::UnreadableMemory(at))?.to_le_bytes();
+                    &word[at as usize % 8..]
+                }
+            };
             let len = held.len().min(buffer.len() - done);
             buffer[done..done + len].copy_from_slice(&held[..len]);
             done += len;

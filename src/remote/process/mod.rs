@@ -48,7 +48,7 @@ impl Process {
 
     /// Also finds files by `search`.
     pub fn open_with(id: u32, search: &SearchPaths) -> Result<Self, ProcessError> {
-        let (spokesman, memory) = open_memory(id)?;
+        let (spokesman, memory, listing) = open_memory(id)?;
         let namespace =
             |owner: &dyn fmt::Display| std::fs::read_link(format!("/proc/{owner}/ns/mnt")).ok();
         let mut search = search.clone();
@@ -67,7 +67,7 @@ impl Process {
             modules,
             signature_bits,
         };
-        process.refresh()?;
+        process.modules = process.modules.renewed(&listing, &process);
         Ok(process)
     }
 
@@ -96,9 +96,8 @@ impl Process {
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
         self.forget_memory();
         // The process may have executed another program.
-        (self.spokesman, self.memory) = open_memory(self.id)?;
-        let listing = std::fs::read(format!("/proc/{}/maps", self.spokesman));
-        let listing = listing.map_err(|error| ProcessError::from_io(self.id, &error))?;
+        let listing;
+        (self.spokesman, self.memory, listing) = open_memory(self.id)?;
         self.modules = self.modules.renewed(&listing, self);
         Ok(())
     }
@@ -115,15 +114,19 @@ fn thread_ids(process: u32) -> Result<Vec<u32>, ProcessError> {
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }
 
-fn open_memory(process: u32) -> Result<(u32, File), ProcessError> {
-    let open = |thread: u32| -> io::Result<(u32, File)> {
+/// A thread that lives, its memory, and the list of its mappings.
+fn open_memory(process: u32) -> Result<(u32, File, Vec<u8>), ProcessError> {
+    let open = |thread: u32| -> io::Result<(u32, File, Vec<u8>)> {
         // A thread that has ended still has a `mem`, but no program.
         std::fs::read_link(format!("/proc/{thread}/exe"))?;
-        Ok((thread, File::open(format!("/proc/{thread}/mem"))?))
+        let memory = File::open(format!("/proc/{thread}/mem"))?;
+        Ok((thread, memory, std::fs::read(format!("/proc/{thread}/maps"))?))
     };
     open(process).or_else(|error| {
         let error = ProcessError::from_io(process, &error);
-        thread_ids(process)?.into_iter().find_map(|thread| open(thread).ok()).ok_or(error)
+        // One of the others may be executing a program, and so about to become the first.
+        let mut others = thread_ids(process)?.into_iter().chain([process]);
+        others.find_map(|thread| open(thread).ok()).ok_or(error)
     })
 }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::tracer::Tracer;
+use super::tracer::{Tracer, reap_ended_threads};
 use super::{Process, ProcessError};
 use crate::remote::{Registers, Thread};
 
@@ -23,6 +23,7 @@ pub struct Stopped<'a> {
 /// tracer is a thread of its own.
 #[derive(Debug)]
 struct TracerThread {
+    process: u32,
     jobs: Option<mpsc::Sender<Job>>,
     thread: Option<JoinHandle<Option<u32>>>,
 }
@@ -37,6 +38,7 @@ impl TracerThread {
         };
         let thread = std::thread::Builder::new().name("unwind-tracer".into()).spawn(serve);
         Ok(Self {
+            process,
             jobs: Some(jobs),
             thread: Some(thread.map_err(|error| ProcessError::from_io(process, &error))?),
         })
@@ -46,7 +48,12 @@ impl TracerThread {
         let (answer, answered) = mpsc::channel();
         let job: Job = Box::new(move |tracer| _ = answer.send(job(tracer)));
         self.jobs.as_ref().map(|jobs| jobs.send(job));
-        answered.recv().expect("the tracer does not panic")
+        loop {
+            match answered.recv_timeout(Duration::from_millis(50)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => reap_ended_threads(self.process),
+                answer => return answer.expect("the tracer does not panic"),
+            }
+        }
     }
 }
 
@@ -65,7 +72,8 @@ impl Drop for TracerThread {
 impl Process {
     /// Stops every thread with ptrace, waiting at most `limit` for those in uninterruptible sleep.
     ///
-    /// No signal is sent and none is lost. Should this process die, that one goes on.
+    /// No signal is sent and none is lost. Should this process die, that one goes on. As under any
+    /// debugger, a few of its system calls, such as `epoll_wait`, fail with EINTR.
     pub fn stop(&mut self, limit: Duration) -> Result<Stopped<'_>, ProcessError> {
         let tracer = TracerThread::start(self.id)?;
         let (threads, signature_bits) = tracer.run(move |tracer| tracer.stop_all(limit))?;

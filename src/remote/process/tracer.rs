@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::io;
+use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use super::{ProcessError, thread_ids};
@@ -97,21 +98,37 @@ impl Registers {
 }
 
 /// Never takes the news from the kernel. That would clear the signal at which a thread has stopped,
-/// and lose it if we were killed.
+/// and lose it if we were killed. Nor does it need the news, which the program may have taken.
 fn poll(thread: u32) -> State {
-    let options = libc::WSTOPPED | libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
-    // SAFETY: Zeros are a valid `siginfo_t`, and the call writes only to that.
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: Zeros are a valid `siginfo_t`, and the calls write only to that.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
+        if ptrace(libc::PTRACE_GETSIGINFO, thread, 0, &raw mut info as usize).is_ok() {
+            let is_for_signal = info.si_code != libc::PTRACE_EVENT_STOP << 8 | info.si_signo;
+            return State::Stopped(if is_for_signal { info.si_signo } else { 0 });
+        }
         match (libc::waitid(libc::P_PID, thread, &mut info, options), info.si_code) {
-            (0, 0) => State::Interrupted,
-            // A stop that is not for a signal has an event's number above its low byte.
-            (0, libc::CLD_TRAPPED) => {
-                State::Stopped(Some(info.si_status()).filter(|&code| code < 256).unwrap_or(0))
-            }
+            (0, 0 | libc::CLD_TRAPPED) => State::Interrupted,
             _ => State::Ended,
         }
     }
+}
+
+/// A thread that executes a program first waits until the others are gone, and a traced one is gone
+/// only once it is reaped. Attaching blocks meanwhile, so another thread than the tracer must call this.
+pub(super) fn reap_ended_threads(process: u32) {
+    let main = main_thread(process);
+    for thread in thread_ids(main).unwrap_or_default() {
+        if thread != main && has_ended(thread) {
+            // SAFETY: No memory is involved.
+            unsafe { libc::waitpid(thread as i32, null_mut(), libc::WNOHANG | libc::__WALL) };
+        }
+    }
+}
+
+fn main_thread(thread: u32) -> u32 {
+    status_field(thread, "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(thread)
 }
 
 fn status_field(thread: u32, name: &str) -> Option<String> {
@@ -124,9 +141,26 @@ fn has_ended(thread: u32) -> bool {
     status_field(thread, "State:").is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
+fn tracer_of(thread: u32) -> Option<u32> {
+    status_field(thread, "TracerPid:")?.parse().ok().filter(|&tracer| tracer != 0)
+}
+
+fn own_id() -> u32 {
+    // SAFETY: No memory is involved.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+fn still_holds(state: State, thread: u32) -> bool {
+    match state {
+        State::Stopped(_) => poll(thread) == state,
+        State::Interrupted => tracer_of(thread) == Some(own_id()),
+        State::Ended => has_ended(thread),
+    }
+}
+
 impl Tracer {
     pub fn new(process: u32) -> Self {
-        Self { process, threads: BTreeMap::new() }
+        Self { process: main_thread(process), threads: BTreeMap::new() }
     }
 
     /// Also returns the bits of a signature, where the kernel tells them.
@@ -162,32 +196,38 @@ impl Tracer {
 
     /// Returns how many.
     fn interrupt_new(&mut self) -> Result<usize, ProcessError> {
-        let known = self.threads.len();
+        let mut count = 0;
         for id in thread_ids(self.process)? {
-            if self.threads.contains_key(&id) {
-                continue;
-            }
-            // SAFETY: No memory is involved.
-            let seized = unsafe {
-                ptrace(libc::PTRACE_SEIZE, id, 0, 0)
-                    .map(|()| ptrace(libc::PTRACE_INTERRUPT, id, 0, 0))
-            };
-            let state = match seized {
-                Ok(_) => State::Interrupted,
-                Err(_) if has_ended(id) => State::Ended,
-                Err(error) => {
-                    let tracer = status_field(id, "TracerPid:")
-                        .and_then(|tracer| tracer.parse().ok())
-                        .filter(|&tracer| tracer != 0);
-                    let is_traced = |tracer: u32| ProcessError::AlreadyTraced(self.process, tracer);
-                    return Err(
-                        tracer.map_or(ProcessError::from_io(self.process, &error), is_traced)
-                    );
+            let state = match self.threads.get(&id) {
+                None => self.interrupt(id)?,
+                // A thread that executes a program takes the ID of the main one.
+                Some(&known) if id == self.process && !still_holds(known, id) => {
+                    self.interrupt(id)?
                 }
+                Some(_) => continue,
             };
             self.threads.insert(id, state);
+            count += 1;
         }
-        Ok(self.threads.len() - known)
+        Ok(count)
+    }
+
+    fn interrupt(&self, thread: u32) -> Result<State, ProcessError> {
+        // SAFETY: No memory is involved.
+        let seize = || unsafe {
+            ptrace(libc::PTRACE_SEIZE, thread, 0, 0)
+                .map(|()| ptrace(libc::PTRACE_INTERRUPT, thread, 0, 0))
+        };
+        // The first call may have waited for a main thread that has been replaced since.
+        match seize().or_else(|_| seize()) {
+            Ok(_) => Ok(State::Interrupted),
+            Err(_) if has_ended(thread) => Ok(State::Ended),
+            Err(error) => Err(match tracer_of(thread) {
+                Some(tracer) if tracer == own_id() => return Ok(State::Interrupted),
+                Some(tracer) => ProcessError::AlreadyTraced(self.process, tracer),
+                None => ProcessError::from_io(self.process, &error),
+            }),
+        }
     }
 
     /// Until all have stopped, or no time is `left`.
@@ -223,7 +263,6 @@ impl Tracer {
             unsafe { ptrace(libc::PTRACE_DETACH, id, 0, signal as usize) }.is_ok()
         };
         let detached = self.threads.iter().map(detach).filter(|&is_done| is_done).count();
-        // SAFETY: No memory is involved.
-        (detached < self.threads.len()).then(|| unsafe { libc::syscall(libc::SYS_gettid) } as u32)
+        (detached < self.threads.len()).then(own_id)
     }
 }
