@@ -69,3 +69,12 @@ pub use trace::{Trace, TraceEnd, trace, trace_from};
 const _: () = assert!(size_of::<UnwindCursor<ThisProcess, x86_64::X86_64>>() <= 1016);
 const _: () = assert!(size_of::<UnwindCursor<ThisProcess, aarch64::Aarch64>>() <= 2000);
 const _: () = assert!(!std::mem::needs_drop::<UnwindCursor>());
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/from-libunwind.md")]
+#[cfg_attr(feature = "symbolize", doc = include_str!("../docs/symbols.md"))]
+#[cfg_attr(feature = "profile", doc = include_str!("../docs/profiling.md"))]
+#[cfg_attr(feature = "crash", doc = include_str!("../docs/crashes.md"))]
+#[cfg_attr(feature = "remote", doc = include_str!("../docs/remote.md"))]
+struct Manual;

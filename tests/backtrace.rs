@@ -33,7 +33,7 @@ fn frames_equal_libgccs_and_can_be_skipped_and_limited() {
         (walk::libgcc_callers(), Backtrace::capture(), Backtrace::capture_with(1, 2));
     assert_eq!((&ips(&whole)[1..], whole.is_complete()), (&callers[..], true));
     assert_eq!((&ips(&part)[..], part.is_complete()), (&callers[..2], false));
-    assert!(part.to_string().ends_with("... the depth limit was reached\n"));
+    assert!(format!("{part:#}").ends_with("... the depth limit was reached\n"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::report::{self, Occasion, Request};
 use super::{descriptors, threads};
 use crate::arch::machine;
 use crate::signals::{self, Action, Timer};
-use crate::{Context, UnwindCursor, getcontext};
+use crate::{Context, ThisProcess, UnwindCursor, getcontext};
 
 /// The process over the thread whose turn it is, or zero.
 static OWNER: AtomicU64 = AtomicU64::new(0);
@@ -71,7 +71,9 @@ impl Turn {
             let (request, workspace) = unsafe { *(argument as *const (&Request<'_>, Workspace)) };
             // The kernel takes an alternate stack that sp has left to be free, so a second signal
             // would overwrite the frame of the first.
-            memory::with_alternate_stack(workspace.spare_stack(), || supervise(request, workspace));
+            memory::with_alternate_stack(workspace.spare_stack(), || {
+                ThisProcess::with_suspect_heap(|| supervise(request, workspace))
+            });
         }
         let Ok(workspace) = memory::workspace() else { return };
         let argument = (request, workspace);

@@ -5,6 +5,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 use std::{fmt, io};
 
+use arrayvec::ArrayVec;
+
 use super::helper::Helper;
 use super::output::Sink;
 use super::report::Limits;
@@ -26,8 +28,8 @@ pub struct Builder {
 
 /// What the handler goes by.
 pub(super) struct Settings {
-    /// Each with the action that it had.
-    pub fatal: Vec<(c_int, Action)>,
+    /// Each with the action that it had. Not on the heap, which a crash may have overwritten.
+    pub fatal: ArrayVec<(c_int, Action), 64>,
     pub dump: Option<c_int>,
     pub destination: Destination,
     pub has_all_threads: bool,

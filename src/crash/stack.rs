@@ -53,10 +53,15 @@ impl StackPrinter {
         // A stack that has overflowed can have millions of frames.
         let allow = out.allow;
         let show_progress = |number: usize| (number % 4096 == 4095).then(|| allow(Duration::ZERO));
-        let total = (0..)
-            .zip(cursor.clone().frames())
-            .map(|(number, _)| show_progress(number))
-            .fold(0, |count, _| count + 1);
+        let count_from = |cursor: &UnwindCursor| {
+            cursor
+                .clone()
+                .frames()
+                .enumerate()
+                .inspect(|&(number, _)| _ = show_progress(number))
+                .count()
+        };
+        let mut total = None;
         let (mut history, mut printed, mut next_to_print) = (History::default(), 0, 0);
         // While frames are being left out, the cycle that they all go through, if they do.
         let mut cycle = None;
@@ -70,7 +75,8 @@ impl StackPrinter {
             };
         for number in 0.. {
             let repeats = cycle.is_some_and(|period| history.back(period) == Some(cursor.ip()));
-            let is_surplus = printed >= INNERMOST && number + OUTERMOST < total;
+            let is_surplus = printed >= INNERMOST
+                && number + OUTERMOST < *total.get_or_insert_with(|| number + count_from(&cursor));
             history.push(cursor.ip());
             show_progress(number);
             if !repeats && is_surplus {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use support::fixture::Scratch;
 
-use crate::target::{self, Target, assert_all_agree, by_eu_stack, ours, waiters};
+use crate::target::{self, Target, assert_all_agree, by_gdb, ours, waiters};
 use crate::{assert_in_order, unwind};
 
 const CRASH: [&str; 4] =
@@ -102,7 +102,7 @@ fn real_kernel_a_missing_or_mismatched_file_is_named_and_never_used() {
 }
 
 #[test]
-#[ignore = "needs qemu, its compiler and elfutils: tests/run"]
+#[ignore = "needs qemu, its compiler and gdb-multiarch: tests/run"]
 fn qemus_aarch64_cores_are_read_on_either_host() {
     let script = |flags: &str| {
         format!(
@@ -110,10 +110,12 @@ fn qemus_aarch64_cores_are_read_on_either_host() {
              qemu-aarch64 -cpu max,pauth-impdef=on -L /usr/aarch64-linux-gnu ./app crash 2"
         )
     };
-    let (directory, core) = crash(&script("-static -Wl,--eh-frame-hdr"));
+    let (directory, core) = crash(&script("-static"));
     let (core, program) = (core.display(), directory.0.join("app"));
-    let theirs = by_eu_stack(&format!("--core {core} -e {}", program.display()));
-    assert_eq!(ours(&format!("core {core} --exe {}", program.display()), &[]), theirs);
+    // eu-stack takes a stale x30 for a frame here.
+    let registers = ["sp", "x19", "x20", "x21", "x28", "x29"];
+    let theirs = by_gdb(&format!("{} {core}", program.display()), &registers);
+    assert_eq!(ours(&format!("core {core} --exe {}", program.display()), &registers), theirs);
 
     let (directory, core) = crash(&script("-mbranch-protection=standard"));
     let run = unwind(

@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTERM, SIGTRAP};
 use support::fixture::{self, Scratch};
@@ -21,8 +23,18 @@ struct Death {
 }
 
 fn run(program: &Path, arguments: &str) -> Death {
-    let output =
-        process::command(program).args(arguments.split(' ')).stdin(Stdio::null()).output().unwrap();
+    let mut command = process::command(program);
+    command.args(arguments.split(' ')).stdin(Stdio::null());
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (id, (_running, ended)) = (child.id() as i32, mpsc::channel::<()>());
+    // One that never dies should fail its test, and not hold up the rest.
+    std::thread::spawn(move || {
+        if ended.recv_timeout(Duration::from_secs(120)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // SAFETY: No memory is involved, and the child is still being waited for.
+            unsafe { libc::kill(id, libc::SIGKILL) };
+        }
+    });
+    let output = child.wait_with_output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Death { status: output.status, out, err }
 }
@@ -123,7 +135,11 @@ fn an_overflow_is_recognised_and_its_recursion_folded() {
 
 #[test]
 fn a_smashed_stack_gives_what_is_left_and_says_why_it_stops() {
-    check(&bug("smash_stack"), SIGSEGV, &["\n#0 0x", "... the walk stops here: "]);
+    check(
+        &format!("{} thread", bug("smash_stack")),
+        SIGSEGV,
+        &["\n#0 0x", "... the walk stops here: "],
+    );
 }
 
 #[test]
@@ -135,6 +151,7 @@ fn a_locked_or_destroyed_heap_is_no_obstacle() {
     );
     let Death { status, err, .. } = run(&victim(), &bug("destroy_heap"));
     assert_report(&err, &[" destroy_heap+0x", " victim::main+0x"]);
+    assert!(!err.contains("guessed"), "{err}");
     assert!(matches!(status.signal(), Some(SIGABRT | SIGSEGV)));
 }
 
@@ -162,13 +179,18 @@ fn a_process_without_a_free_descriptor_still_has_names_and_threads() {
 
 #[test]
 fn output_that_is_closed_broken_or_full_does_not_change_the_end() {
-    for scene in ["closed-stderr", "broken-pipe", "stuck-pipe"] {
-        assert_eq!(
-            run(&victim(), &format!("null-read {scene}")).status.signal(),
-            Some(SIGSEGV),
-            "{scene}"
-        );
+    for scene in ["closed-stderr", "broken-pipe"] {
+        let death = run(&victim(), &format!("null-read {scene}"));
+        assert_eq!(death.status.signal(), Some(SIGSEGV), "{scene}");
     }
+    let report = check("null-read stuck-descriptor", SIGSEGV, &["victim::die"]);
+    assert!(report.contains("the report got stuck while"), "{report}");
+}
+
+#[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "qemu itself gets stuck, as it writes of the death")]
+fn real_kernel_nor_does_a_full_pipe_for_standard_error() {
+    assert_eq!(run(&victim(), "null-read stuck-pipe").status.signal(), Some(SIGSEGV));
 }
 
 #[test]
@@ -267,7 +289,9 @@ fn a_symbolizer_adds_lines_after_the_plain_report_or_is_given_up() {
 fn a_profiler_changes_neither_the_report_nor_the_end() {
     let report =
         check("overflow profiler", SIGABRT, &["(stack overflow)", "\"unwind-sampler\"\n#0 "]);
-    assert!(!report.contains("did not answer"), "{report}");
+    // qemu has a thread of its own.
+    let silent = usize::from(process::emulator().is_some());
+    assert_eq!(report.matches("did not answer").count(), silent, "{report}");
 }
 
 #[test]

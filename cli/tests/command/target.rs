@@ -116,20 +116,20 @@ fn parse(output: &str, thread_in: impl Fn(&str) -> Option<&str>) -> Stacks {
     stacks.into_iter().collect()
 }
 
-pub fn by_eu_stack(arguments: &str) -> Stacks {
-    // It takes the end of a stack on aarch64 for a failure.
+fn by_eu_stack(arguments: &str) -> Stacks {
     let output =
         crate::feed(Command::new("eu-stack").args(["-q", "-n0"]).args(arguments.split(' ')), b"")
             .out;
     parse(&output, |line| line.strip_prefix("TID ")?.strip_suffix(':'))
 }
 
-pub const CALLEE_SAVED: [&str; 7] = ["rsp", "rbx", "rbp", "r12", "r13", "r14", "r15"];
+const CALLEE_SAVED: [&str; 7] = ["rsp", "rbx", "rbp", "r12", "r13", "r14", "r15"];
 
 /// Without libc's debug information, gdb invents no frames for tail calls.
-pub fn by_gdb(arguments: &str) -> Stacks {
-    let print = format!("printf \"# {}\\n\", $pc, ${}", "%lx ".repeat(8), CALLEE_SAVED.join(", $"));
-    let mut gdb = Command::new("gdb");
+pub fn by_gdb(arguments: &str, registers: &[&str]) -> Stacks {
+    let formats = "%lx ".repeat(1 + registers.len());
+    let print = format!("printf \"# {formats}\\n\", $pc, ${}", registers.join(", $"));
+    let mut gdb = Command::new("gdb-multiarch");
     gdb.args([
         "-batch",
         "-nx",
@@ -158,7 +158,7 @@ pub fn assert_all_agree([own, eu_stack, gdb]: [String; 3]) {
     let addresses = ours(&own, &[]);
     assert!(addresses.values().all(|frames| frames.len() > 3));
     assert_eq!(addresses, by_eu_stack(&eu_stack));
-    assert_eq!(ours(&own, &CALLEE_SAVED), by_gdb(&gdb));
+    assert_eq!(ours(&own, &CALLEE_SAVED), by_gdb(&gdb, &CALLEE_SAVED));
 }
 
 /// Programs of each kind, with the arguments that have them wait.

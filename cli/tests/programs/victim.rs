@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_void;
 use std::hint::black_box;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -100,12 +100,15 @@ fn prepare(settings: crash::Builder, scene: &str) -> crash::Builder {
             "deaf-thread" => start_thread("deaf", || signal::block(libc::SIGURG)),
             "previous-handler" => signal::install(libc::SIGSEGV, 0, previous),
             "closed-stderr" => _ = libc::close(2),
-            "stuck-pipe" | "broken-pipe" => {
+            "stuck-pipe" | "broken-pipe" | "stuck-descriptor" => {
                 libc::signal(libc::SIGPIPE, libc::SIG_DFL);
                 libc::pipe(pipe.as_mut_ptr());
+                let size = libc::fcntl(pipe[1], libc::F_GETPIPE_SZ) as usize;
+                libc::write(pipe[1], vec![0u8; size].as_ptr().cast(), size);
+                if name == "stuck-descriptor" {
+                    return impatient.descriptor(OwnedFd::from_raw_fd(pipe[1]));
+                }
                 libc::dup2(pipe[1], 2);
-                let size = libc::fcntl(2, libc::F_GETPIPE_SZ) as usize;
-                libc::write(2, vec![0u8; size].as_ptr().cast(), size);
                 (name == "broken-pipe").then(|| libc::close(pipe[0]));
             }
             "stdout" => {

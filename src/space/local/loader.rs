@@ -1,6 +1,7 @@
 //! Asking the dynamic loader about its libraries, without its lock.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use object::elf::ELFMAG;
 
@@ -25,6 +26,10 @@ const L_PREV: u64 = 32;
 
 /// Ends a search in a list that has been freed into a circle.
 const MAX_LIBRARIES: usize = 1 << 16;
+
+/// How many callers have said that the heap may be damaged. `_dl_find_object` keeps tables there,
+/// and follows their pointers unchecked.
+pub(super) static HEAP_SUSPICIONS: AtomicUsize = AtomicUsize::new(0);
 
 /// A library that may hold some address.
 #[derive(Clone, Copy)]
@@ -52,6 +57,7 @@ pub(super) fn find(program: &Program, address: u64) -> Option<Listing> {
     /// The vDSO's code is a few pages.
     const VDSO_REACH: u64 = 64 << 10;
     let listed = match machine::dl_find_object() {
+        _ if HEAP_SUSPICIONS.load(Relaxed) != 0 => search_warily(program, address),
         0 => search_list(program, address),
         function => {
             type Find = unsafe extern "C" fn(*mut c_void, *mut FoundObject) -> c_int;
@@ -84,16 +90,21 @@ pub(super) fn find(program: &Program, address: u64) -> Option<Listing> {
     }))
 }
 
+/// The `r_state` of each namespace.
 #[inline]
-fn may_be_unloading(program: &Program) -> bool {
+fn namespace_states(program: &Program) -> impl Iterator<Item = u32> {
     // SAFETY: Each `r_debug` lives as long as the process, and only its version's fields are read.
     let field = |debug: u64, offset: u64| unsafe { machine::load(debug + offset) };
-    let next = |&debug: &u64| {
+    let next = move |&debug: &u64| {
         (field(debug, R_VERSION) as u32 >= 2).then(|| field(debug, R_NEXT)).filter(|&at| at != 0)
     };
-    program.debug == 0
-        || std::iter::successors(Some(program.debug), next)
-            .any(|debug| field(debug, R_STATE) as u32 == RT_DELETE)
+    std::iter::successors(Some(program.debug).filter(|&debug| debug != 0), next)
+        .map(move |debug| field(debug, R_STATE) as u32)
+}
+
+#[inline]
+fn may_be_unloading(program: &Program) -> bool {
+    program.debug == 0 || namespace_states(program).any(|state| state == RT_DELETE)
 }
 
 /// Calls `visit` with each `link_map`, its bias and the address of its dynamic section, until it
@@ -150,6 +161,17 @@ fn search_list(program: &Program, address: u64) -> Option<Listing> {
     });
     let (link_map, bias, _) = best?;
     Some(Listing { header: find_header(bias, address)?, link_map, is_mapped: false })
+}
+
+/// Where the list is not whole, looks through memory for the header. That takes a system call a page.
+#[cold]
+fn search_warily(program: &Program, address: u64) -> Option<Listing> {
+    search_list(program, address).or_else(|| {
+        let is_whole =
+            namespace_states(program).count() == 1 && visit_list(program, |_, _, _| true).is_some();
+        let header = if is_whole { None } else { find_header(0, address) };
+        Some(Listing { header: header?, link_map: 0, is_mapped: false })
+    })
 }
 
 /// A library's header is at its bias, unless it was linked for some address other than zero.

@@ -21,6 +21,7 @@ mod tables;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memory::Memory;
 pub(crate) use memory::Window;
@@ -63,6 +64,23 @@ impl ThisProcess {
     /// register that may hold a pointer. Signal-safe.
     pub fn read_word(address: u64) -> Result<u64, Error> {
         Memory::default().read(address)
+    }
+
+    /// Runs `body`, and meanwhile has all threads find libraries without trusting the heap.
+    ///
+    /// The C library keeps its records of what `dlopen` has loaded there. Once they are overwritten,
+    /// any other walk can fault inside `_dl_find_object`. This way is far slower, so it is for
+    /// crash handlers. Signal-safe.
+    pub fn with_suspect_heap<T>(body: impl FnOnce() -> T) -> T {
+        struct Suspicion;
+        impl Drop for Suspicion {
+            fn drop(&mut self) {
+                loader::HEAP_SUSPICIONS.fetch_sub(1, Relaxed);
+            }
+        }
+        loader::HEAP_SUSPICIONS.fetch_add(1, Relaxed);
+        let _suspicion = Suspicion;
+        body()
     }
 
     #[inline(always)]
