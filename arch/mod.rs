@@ -14,12 +14,19 @@ use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
 #[cfg(target_arch = "aarch64")]
-pub(crate) use aarch64::{Aarch64 as Native, machine};
+pub(crate) use aarch64::machine;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use x86_64::{X86_64 as Native, machine};
+pub(crate) use x86_64::machine;
+
+/// The [`Architecture`] that this is compiled for.
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
+/// The [`Architecture`] that this is compiled for.
+#[cfg(target_arch = "x86_64")]
+pub type Native = x86_64::X86_64;
 
 /// [`X86_64`](x86_64::X86_64) or [`Aarch64`](aarch64::Aarch64), for code that is generic over a
-/// cursor's architecture. Its functions are signal-safe.
+/// cursor's architecture. Its functions are signal-safe. What it inherits is not part of the API.
 pub trait Architecture: Arch {
     /// Every register that a cursor tracks.
     fn registers() -> &'static [Register] {
@@ -36,6 +43,7 @@ impl Architecture for x86_64::X86_64 {}
 impl Architecture for aarch64::Aarch64 {}
 
 /// An architecture with its Linux ABI.
+#[doc(hidden)]
 pub trait Arch: Copy + Debug + 'static {
     /// One `T` for each of [`Self::REGISTERS`].
     type PerRegister<T: Copy>: Copy + AsRef<[T]> + IndexMut<usize, Output = T>;

@@ -53,7 +53,7 @@ pub use arch::aarch64 as native;
 #[cfg(target_arch = "x86_64")]
 #[doc(no_inline)]
 pub use arch::x86_64 as native;
-pub use arch::{Architecture, aarch64, x86_64};
+pub use arch::{Architecture, Native, aarch64, x86_64};
 pub use cfi::ProcInfo;
 pub use context::{Context, getcontext};
 pub use cursor::UnwindCursor;
@@ -61,7 +61,7 @@ pub use demangle::demangle;
 pub use error::Error;
 pub use frame::{FoundBy, Frame, Frames};
 pub use registers::{Location, Register};
-pub use space::ThisProcess;
+pub use space::{CursorSpace, ThisProcess};
 pub use symbols::{Module, ProcName, preload_names, proc_name};
 pub use trace::{Trace, TraceEnd, trace, trace_from};
 

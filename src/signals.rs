@@ -52,6 +52,17 @@ impl Action {
     }
 }
 
+/// Sets whether `pthread_cancel` can end this thread, and returns what was set before.
+pub(crate) fn allow_cancellation(is_allowed: bool) -> bool {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(is_disabled: c_int, was_disabled: *mut c_int) -> c_int;
+    }
+    let mut was_disabled = 0;
+    // SAFETY: It writes only to that, and takes no lock.
+    unsafe { pthread_setcancelstate((!is_allowed).into(), &mut was_disabled) };
+    was_disabled == 0
+}
+
 pub(crate) fn all_but(signals: &[c_int]) -> libc::sigset_t {
     // SAFETY: Zeros are a valid set, and the calls touch only that.
     unsafe {

@@ -70,7 +70,7 @@ fn the_same_library_from_another_path_has_that_path() {
 fn a_return_address_is_looked_up_inside_its_call_and_an_exact_one_is_not() {
     let library = Library::build("links.c", "gcc -O0 -g");
     let name =
-        |backtrace: Backtrace| backtrace.frames()[0].resolve(&mut Symbolizer::new())[0].demangled();
+        |backtrace: Backtrace| backtrace.frames()[0].resolve(&mut Symbolizer::new())[0].function();
     let mut context = getcontext();
     context.set_reg(native::IP, library.address("saves_some")).unwrap();
     assert_eq!(name(Backtrace::from_context(&context, 0, 1)).unwrap(), "plain");

@@ -9,7 +9,7 @@ use support::eh_frame::{self, RA};
 use support::fixture::{Library, Mapping};
 use support::{process, walk};
 use unwind_cursor::__internals::generated_code_depth;
-use unwind_cursor::jit::{GeneratedCode, RegisterError, Registration};
+use unwind_cursor::jit::{GeneratedCode, Registration, RegistrationError};
 use unwind_cursor::{Error, UnwindCursor, getcontext, proc_name};
 
 /// Writes a link without a frame pointer, whose frame has `size` bytes, and registers it.
@@ -119,9 +119,12 @@ fn bad_descriptions_are_refused_by_their_cause() {
     let at = |start: u64, end: u64| memory.start + start..memory.start + end;
     let refusal = |code: GeneratedCode| code.register().unwrap_err();
     let _first = GeneratedCode::new(at(64, 128)).register().unwrap();
-    assert_eq!(refusal(GeneratedCode::new(at(8, 8))), RegisterError::BadRange);
-    assert_eq!(refusal(GeneratedCode::new(at(0, 65))), RegisterError::Overlap(at(64, 128)));
-    assert_eq!(refusal(GeneratedCode::new(at(0, 64)).eh_frame(&[1, 2, 3])), RegisterError::NoFde);
+    assert_eq!(refusal(GeneratedCode::new(at(8, 8))), RegistrationError::BadRange);
+    assert_eq!(refusal(GeneratedCode::new(at(0, 65))), RegistrationError::Overlap(at(64, 128)));
+    assert_eq!(
+        refusal(GeneratedCode::new(at(0, 64)).eh_frame(&[1, 2, 3])),
+        RegistrationError::NoFde
+    );
     let overlapping = GeneratedCode::new(at(0, 64)).name(at(0, 9), "a").name(at(8, 16), "b");
-    assert_eq!(refusal(overlapping), RegisterError::MisplacedName("b".into()));
+    assert_eq!(refusal(overlapping), RegistrationError::MisplacedName("b".into()));
 }

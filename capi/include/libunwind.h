@@ -213,7 +213,7 @@ void unw_destroy_addr_space(unw_addr_space_t);
 
 /* The rest are signal-safe. A new space does not cache, and one that does must be flushed when code
    goes. The local one always caches, and never needs a flush. The last two have no effect,
-   nor has changing an accessor of the local space. */
+   and a local cursor never calls an accessor. */
 #define unw_get_accessors UNW_ARCH_OBJ(get_accessors)
 #define unw_flush_cache UNW_ARCH_OBJ(flush_cache)
 #define unw_set_caching_policy UNW_OBJ(set_caching_policy)

@@ -3,12 +3,12 @@
 use std::ffi::{c_int, c_void};
 
 use unwind_cursor::remote::Remote;
-use unwind_cursor::{Architecture, Context, Error, UnwindCursor, native};
+use unwind_cursor::{Architecture, Context, Error, Native, UnwindCursor, native};
 
 use crate::abi::{self, Argument, Status, code_of, status};
 use crate::cancellation::postponed;
 use crate::local_space::LOCAL;
-use crate::machine::{self, Native};
+use crate::machine;
 use crate::space::{Space, Target};
 
 /// What an `unw_cursor_t` holds.

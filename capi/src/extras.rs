@@ -43,7 +43,7 @@ extern "C" fn unwind_cursor_install_alternate_stack() -> c_int {
 extern "C" fn unwind_cursor_print_all_stacks(descriptor: c_int) {
     if descriptor >= 0 {
         // SAFETY: It is only written to, which fails if it is not open.
-        postponed(|| crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) }));
+        crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) });
     }
 }
 
@@ -94,7 +94,7 @@ unsafe extern "C" fn unwind_cursor_resolve(
     });
     for call in &calls {
         let texts = [
-            call.demangled().map(Vec::from),
+            call.function().map(Vec::from),
             call.file.clone().map(|file| file.into_os_string().into_vec()),
         ];
         let texts = texts.map(|text| CString::new(text?).ok());

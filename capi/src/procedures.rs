@@ -149,7 +149,7 @@ unsafe extern "C" fn reg_states_iterate(
     either!(cursor, inner => inner.proc_info()).map_or_else(code_of, |info| {
         let mut state = 0u64;
         // SAFETY: The caller vouches for its callback.
-        unsafe {
+        postponed(|| unsafe {
             callback(
                 token,
                 (&raw mut state).cast(),
@@ -157,7 +157,7 @@ unsafe extern "C" fn reg_states_iterate(
                 info.range.start,
                 info.range.end,
             )
-        }
+        })
     })
 }
 

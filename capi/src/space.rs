@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use unwind_cursor::remote::{AddressSpace, RemoteModule};
@@ -61,7 +62,7 @@ impl Space {
 
     fn answers(&self) -> MutexGuard<'_, Answers> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        if (self.is_stale.load(Relaxed) && self.is_stale.swap(false, Relaxed))
+        if (self.is_stale.load(Relaxed) && self.is_stale.swap(false, Acquire))
             || answers.modules.len() + answers.failures.len() > MAX_ANSWERS
         {
             answers.modules.clear();
@@ -169,9 +170,11 @@ impl Target {
         }
         // The call may come back to this space.
         drop(answers);
+        let flushes = FLUSHES.load(Relaxed);
         let answer = postponed(|| self.ask_for_module(address));
         let mut answers = self.space.answers();
         match &answer {
+            _ if FLUSHES.load(Relaxed) != flushes => {}
             Ok(module) => _ = answers.modules.insert(key(module.range().start), module.clone()),
             Err(code) => _ = answers.failures.insert(key(address), *code),
         }
@@ -244,8 +247,8 @@ extern "C" fn get_accessors(space: *mut Space) -> *mut Accessors {
 
 #[unsafe(export_name = common!("flush_cache"))]
 extern "C" fn flush_cache(space: &Space) {
-    space.is_stale.store(true, Relaxed);
     FLUSHES.fetch_add(1, Relaxed);
+    space.is_stale.store(true, Release);
 }
 
 #[unsafe(export_name = local!("set_caching_policy"))]

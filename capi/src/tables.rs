@@ -4,10 +4,9 @@
 use std::ffi::c_int;
 
 use unwind_cursor::remote::{AddressSpace, RemoteModule, SearchTable};
-use unwind_cursor::{Context, Error, UnwindCursor};
+use unwind_cursor::{Context, Error, Native, UnwindCursor};
 
 use crate::abi::{self, Argument, DynInfo, RawProcInfo, Status, code_of, status};
-use crate::machine::Native;
 use crate::space::{Space, Target};
 
 /// As `unwind_info_size`, it says that `unwind_info` is a box.

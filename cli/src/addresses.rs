@@ -96,8 +96,8 @@ fn parse_address(word: &str) -> Option<u64> {
 /// A call as every command's JSON has it.
 pub fn call_json(call: &SourceFrame) -> Value {
     json!({
-        "function": call.demangled(),
-        "symbol": call.function,
+        "function": call.function(),
+        "symbol": call.symbol,
         "file": call.file.as_ref().map(|file| file.to_string_lossy()),
         "line": call.line,
         "column": call.column,
@@ -138,7 +138,7 @@ impl Format {
                 write!(out, " (inlined by) ")?;
             }
             if self.functions {
-                let name = call.function.as_deref().unwrap_or("??");
+                let name = call.symbol.as_deref().unwrap_or("??");
                 let name = if self.demangle { names.demangled(name) } else { &text(name) };
                 write!(out, "{name}{}", either(" at "))?;
             }

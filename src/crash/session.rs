@@ -37,6 +37,8 @@ fn own_name() -> u64 {
 /// The right to report, and to use the workspace. All signals are blocked while it is held.
 pub(super) struct Turn {
     old_mask: libc::sigset_t,
+    /// Even closing a file would act on a pending `pthread_cancel`.
+    was_cancellable: bool,
 }
 
 impl Turn {
@@ -52,7 +54,10 @@ impl Turn {
             let Err(owner) = OWNER.fetch_update(Acquire, Relaxed, take) else {
                 ESCAPE.store(null_mut(), Relaxed);
                 HAS_CRASH_WAITING.store(0, Relaxed);
-                return Some(Self { old_mask });
+                return Some(Self {
+                    old_mask,
+                    was_cancellable: signals::allow_cancellation(false),
+                });
             };
             signals::set_mask(&old_mask);
             if owner == own {
@@ -87,6 +92,7 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         OWNER.store(0, Release);
+        signals::allow_cancellation(self.was_cancellable);
         signals::set_mask(&self.old_mask);
     }
 }

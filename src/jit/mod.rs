@@ -44,7 +44,7 @@ pub struct Registration {
 /// Why code could not be registered. Displaying it is signal-safe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum RegisterError {
+pub enum RegistrationError {
     /// The range is empty, or is 2 GiB or longer.
     BadRange,
     /// This range is already registered, and overlaps the new one.
@@ -92,18 +92,18 @@ impl GeneratedCode {
     }
 
     /// Makes the code known to every walk that starts from now on.
-    pub fn register(self) -> Result<Registration, RegisterError> {
+    pub fn register(self) -> Result<Registration, RegistrationError> {
         let mut code = self.0;
         let Range { start, end } = code.range;
         if !(1..1 << 31).contains(&end.saturating_sub(start)) {
-            return Err(RegisterError::BadRange);
+            return Err(RegistrationError::BadRange);
         }
         code.index_fdes()?;
         code.sort_names()?;
         code.alias = ALIASES.allocate(start..end);
         generated::update(|tree| {
             match tree.as_ref().and_then(|root| root.overlapping(start, end - 1)) {
-                Some(other) => Err(RegisterError::Overlap(other.range.clone())),
+                Some(other) => Err(RegistrationError::Overlap(other.range.clone())),
                 None => Ok(tree::insert(tree, Arc::new(code))),
             }
         })?;
@@ -124,21 +124,21 @@ impl Code {
         Bytes::new(self.eh_frame_address, &self.eh_frame)
     }
 
-    fn index_fdes(&mut self) -> Result<(), RegisterError> {
+    fn index_fdes(&mut self) -> Result<(), RegistrationError> {
         let mut words = vec![0; SearchTable::words_to_build(self.frames())];
         let count = SearchTable::build(self.frames(), self.range.start, &mut words);
         self.search_table = words[..count].to_vec();
         let has_fde = self.table().search.nearest(self.range.end - 1).is_some();
-        if has_fde || self.eh_frame.is_empty() { Ok(()) } else { Err(RegisterError::NoFde) }
+        if has_fde || self.eh_frame.is_empty() { Ok(()) } else { Err(RegistrationError::NoFde) }
     }
 
-    fn sort_names(&mut self) -> Result<(), RegisterError> {
+    fn sort_names(&mut self) -> Result<(), RegistrationError> {
         self.names.sort_by_key(|(procedure, _)| procedure.start);
         let mut free_from = self.range.start;
         for (procedure, name) in &self.names {
             if procedure.is_empty() || procedure.start < free_from || procedure.end > self.range.end
             {
-                return Err(RegisterError::MisplacedName(name.clone()));
+                return Err(RegistrationError::MisplacedName(name.clone()));
             }
             free_from = procedure.end;
         }
@@ -159,7 +159,7 @@ impl Code {
     }
 }
 
-impl fmt::Display for RegisterError {
+impl fmt::Display for RegistrationError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::BadRange => f.write_str("the code's range is empty, or 2 GiB or longer"),
@@ -175,4 +175,4 @@ impl fmt::Display for RegisterError {
     }
 }
 
-impl std::error::Error for RegisterError {}
+impl std::error::Error for RegistrationError {}

@@ -1,7 +1,7 @@
 //! The same cursor on other processes, core files and saved samples.
 //!
 //! A [`Process`], a [`Core`] and a [`Snapshot`] are each an [`AddressSpace`], and
-//! [`UnwindCursor::remote`] walks any of those. Nothing here is signal-safe.
+//! [`UnwindCursor::remote`] walks any of those. Nothing here is signal-safe unless it says so.
 //!
 //! ```no_run
 //! use unwind_cursor::UnwindCursor;
@@ -38,6 +38,7 @@ use crate::Error;
 use crate::UnwindCursor;
 
 /// The memory and the code of some process. Implement it to walk stacks from anywhere.
+/// Not signal-safe.
 pub trait AddressSpace {
     /// Fills `buffer` from `address` on. The error is the walk's, if it needed those bytes.
     ///

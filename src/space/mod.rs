@@ -13,8 +13,24 @@ use crate::registers::Register;
 /// Start-up code is a few instructions that end in a call.
 pub(crate) const ENTRY_REACH: u64 = 64;
 
+/// [`ThisProcess`], or `remote::Remote`, for code that takes either kind of cursor. It has no
+/// functions, and what it inherits is not part of the API.
+///
+/// ```
+/// use unwind_cursor::{Architecture, CursorSpace, UnwindCursor, getcontext};
+///
+/// fn depth(cursor: UnwindCursor<impl CursorSpace, impl Architecture>) -> usize {
+///     cursor.frames().count()
+/// }
+/// assert!(depth(UnwindCursor::new(&getcontext())) > 1);
+/// ```
+pub trait CursorSpace: Space {}
+
+impl<S: Space> CursorSpace for S {}
+
 /// All that the stepping engine asks of a process. A cursor holds one by value, so it may keep what
 /// it learns during one walk.
+#[doc(hidden)]
 pub trait Space: Clone {
     /// False has every step apply a whole row, which is what tests compare the packed rules with.
     const PACKS_RULES: bool = true;

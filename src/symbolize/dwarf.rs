@@ -106,7 +106,7 @@ impl<'a> Parsed<'a> {
         while let Some(frame) = found.next()? {
             let place = frame.location.as_ref();
             frames.push(SourceFrame {
-                function: frame.function.map(|function| function.name.to_string_lossy().into()),
+                symbol: frame.function.map(|function| function.name.to_string_lossy().into()),
                 offset: None,
                 file: place.and_then(|place| place.file).map(|file| search.source(file.as_ref())),
                 line: place.and_then(|place| place.line),

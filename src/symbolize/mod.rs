@@ -45,8 +45,8 @@ use crate::text::Text;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceFrame {
-    /// The function as the linker knows it. See [`Self::demangled`].
-    pub function: Option<String>,
+    /// The function as the linker knows it. See [`Self::function`].
+    pub symbol: Option<String>,
     /// From the function's start to the address, where there is no line to give.
     pub offset: Option<u64>,
     /// The source file, after [`SearchPaths::map_source_prefix`].
@@ -61,13 +61,13 @@ pub struct SourceFrame {
 
 impl SourceFrame {
     /// The function as its source spells it.
-    pub fn demangled(&self) -> Option<String> {
-        self.function.as_ref().map(|name| crate::demangle(name.as_bytes()).to_string())
+    pub fn function(&self) -> Option<String> {
+        self.symbol.as_ref().map(|name| crate::demangle(name.as_bytes()).to_string())
     }
 
     fn name(&self) -> String {
         let offset = self.offset.map(|offset| format!("+{offset:#x}")).unwrap_or_default();
-        self.demangled().map_or("??".into(), |name| name + &offset)
+        self.function().map_or("??".into(), |name| name + &offset)
     }
 
     fn place(&self) -> Option<String> {
@@ -79,8 +79,8 @@ impl SourceFrame {
 
 impl From<crate::ProcName<'_>> for SourceFrame {
     fn from(name: crate::ProcName<'_>) -> Self {
-        let function = Some(String::from_utf8_lossy(name.raw()).into());
-        Self { function, offset: Some(name.offset()), ..Self::default() }
+        let symbol = Some(String::from_utf8_lossy(name.raw()).into());
+        Self { symbol, offset: Some(name.offset()), ..Self::default() }
     }
 }
 

@@ -132,12 +132,12 @@ impl Sources {
 
         // gcc leaves a C++ function's full name out of DWARF unless other files can call it.
         let is_mangled = |name: &[u8]| name.starts_with(b"_Z") || name.starts_with(b"_R");
-        let described = outermost.function.as_deref().map(str::as_bytes);
+        let described = outermost.symbol.as_deref().map(str::as_bytes);
         if !described.is_some_and(is_mangled)
             && let Some(symbol) = self.names.find(address)
             && (described.is_none() || is_mangled(symbol.name))
         {
-            outermost.function = Some(String::from_utf8_lossy(symbol.name).into());
+            outermost.symbol = Some(String::from_utf8_lossy(symbol.name).into());
             outermost.offset = outermost.line.is_none().then_some(address - symbol.start);
         }
         if outermost != SourceFrame::default() || !frames.is_empty() {

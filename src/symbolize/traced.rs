@@ -8,7 +8,8 @@ use super::Backtrace;
 /// An error with the stack on which it was wrapped, which `?` does. Not signal-safe.
 ///
 /// It displays as the error does, and has the same [`source`](Error::source). `Debug`, which is
-/// what `main` and `unwrap` print, adds the causes and the stack.
+/// what `main` and `unwrap` print, adds the causes and the stack. Both need `E` to be an
+/// [`Error`] itself, which a `Box<dyn Error>` is not.
 ///
 /// ```
 /// use unwind_cursor::symbolize::Traced;

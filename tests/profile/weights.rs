@@ -127,7 +127,7 @@ fn samples_past_the_depth_or_the_capacity_are_counted_and_shown() {
         assert!(
             share(&profile, "(cut short);") > 90.0 && profile.statistics().unwrap().cut_short > 0,
             "{:?}",
-            folded(&profile)
+            crate::folded(&profile)
         );
         half(100);
         assert!(profiler.stop().total() > profile.total() + 90_000_000);

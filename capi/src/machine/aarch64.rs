@@ -15,8 +15,6 @@ macro_rules! arch {
     };
 }
 
-pub use aarch64::Aarch64 as Native;
-
 pub const CURSOR_SIZE: usize = 2000;
 /// A cursor takes this number for the instruction pointer, and an accessor for x30.
 pub const IP: c_int = 30;

@@ -15,8 +15,6 @@ macro_rules! arch {
     };
 }
 
-pub use x86_64::X86_64 as Native;
-
 pub const CURSOR_SIZE: usize = 1016;
 pub const IP: c_int = 16;
 /// The number for the callee's CFA, which is the stack pointer.

@@ -78,7 +78,7 @@ fn print_group(group: &[&Stack], names: &mut Names<'_>, out: &mut Output) -> io:
             )?;
         }
         let marks = [
-            (!frame.site.is_in_call && !frame.site.is_signal_frame, "interrupted"),
+            (frame.site.is_interrupted(), "interrupted"),
             (frame.is_guessed, "guessed"),
             (frame.site.is_signal_frame, "signal frame"),
         ];
@@ -121,6 +121,7 @@ fn frame_json(frame: &Frame, names: &mut Names<'_>) -> Value {
         "module": place.module.as_ref().map(|module| module.path().to_string_lossy()),
         "module_address": place.module.as_ref().map(|module| hex(module.relative_address(frame.site.ip))),
         "calls": Value::from_iter(place.calls.iter().map(call_json)),
+        "interrupted": frame.site.is_interrupted(),
         "guessed": frame.is_guessed,
         "signal_frame": frame.site.is_signal_frame,
         "registers": Map::from_iter(registers),

@@ -30,6 +30,12 @@ pub struct Site {
     pub is_signal_frame: bool,
 }
 
+impl Site {
+    pub fn is_interrupted(self) -> bool {
+        !self.is_in_call && !self.is_signal_frame
+    }
+}
+
 pub fn all(space: &impl AddressSpace, threads: &[Thread], options: &Options) -> Vec<Stack> {
     let walk = |thread: &Thread| {
         let (frames, cut_short) = match &thread.registers {

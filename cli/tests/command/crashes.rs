@@ -173,6 +173,11 @@ fn crashes_in_a_handler_a_library_and_a_child_are_reported() {
 }
 
 #[test]
+fn a_thread_that_is_about_to_be_cancelled_still_reports() {
+    check("cancelled", SIGSEGV, &[" victim::die+0x"]);
+}
+
+#[test]
 fn a_process_without_a_free_descriptor_still_has_names_and_threads() {
     check("no-descriptor thread", SIGSEGV, &[" victim::die+0x", " victim::wait_for_ever+0x"]);
 }

@@ -90,6 +90,7 @@ pub fn ours(arguments: &str, registers: &[&str]) -> Stacks {
     let document: Value = serde_json::from_str(&run.out).expect(&run.err);
     let stacks = document["stacks"].as_array().unwrap().iter().map(|stack| {
         assert_eq!(stack["cut_short"], Value::Null);
+        assert_eq!([0, 1].map(|at| &stack["frames"][at]["interrupted"]), [true, false]);
         let frames = stack["frames"].as_array().unwrap().iter().map(|frame| {
             let values = registers.iter().map(|&register| &frame["registers"][register]);
             [&frame["address"]]

@@ -157,6 +157,10 @@ fn die(way: &str) {
                 IS_HEAP_FORBIDDEN.store(true, Relaxed);
                 read_from(16);
             }
+            "cancelled" => {
+                libc::pthread_cancel(libc::pthread_self());
+                read_from(16);
+            }
             "null-call" => call(0),
             "wild-call" => call(0x1234_5678_9000),
             "wait" => {

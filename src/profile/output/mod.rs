@@ -202,9 +202,7 @@ impl Location {
         calls.resize(calls.len().max(1), SourceFrame::default());
         let named = |call: SourceFrame| {
             (
-                call.demangled()
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or_else(|| fallback.clone()),
+                call.function().filter(|name| !name.is_empty()).unwrap_or_else(|| fallback.clone()),
                 call,
             )
         };

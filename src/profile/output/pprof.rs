@@ -220,7 +220,7 @@ impl Profile {
             let lines = location.calls.iter().map(|(name, call)| {
                 // Where the two are equal, pprof cuts whatever looks like C++'s arguments from the name.
                 let symbol =
-                    call.function.as_deref().filter(|symbol| symbol != name).unwrap_or_default();
+                    call.symbol.as_deref().filter(|symbol| symbol != name).unwrap_or_default();
                 let file =
                     call.file.as_ref().map(|file| file.to_string_lossy()).unwrap_or_default();
                 let function = Function {

@@ -76,11 +76,6 @@ impl Process {
         &self.search
     }
 
-    /// The IDs of its threads now.
-    pub fn thread_ids(&self) -> Result<Vec<u32>, ProcessError> {
-        thread_ids(self.id)
-    }
-
     /// The name that a thread has now.
     pub fn thread_name(&self, thread: u32) -> Option<String> {
         let name = std::fs::read(format!("/proc/{}/task/{thread}/comm", self.id)).ok()?;
@@ -94,17 +89,12 @@ impl Process {
 
     /// Forgets the memory that it has read, and lists the modules anew.
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
-        self.forget_memory();
+        self.pages.get_mut().clear();
         // The process may have executed another program.
         let listing;
         (self.spokesman, self.memory, listing) = open_memory(self.id)?;
         self.modules = self.modules.renewed(&listing, self);
         Ok(())
-    }
-
-    /// Only forgets the memory. That is enough while no library comes or goes.
-    pub fn forget_memory(&self) {
-        self.pages.borrow_mut().clear();
     }
 }
 

@@ -172,6 +172,9 @@ impl Tracer {
         // Only threads that run can start others.
         while self.interrupt_new()? > 0 {
             self.wait(|| limit.checked_sub(start.elapsed()));
+            if start.elapsed() > limit {
+                break;
+            }
         }
         let mut threads = Vec::new();
         for (&id, &state) in &self.threads {

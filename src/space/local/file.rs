@@ -143,7 +143,7 @@ impl Source {
     }
 }
 
-fn is_executable(image: &Image) -> bool {
+pub(super) fn is_executable(image: &Image) -> bool {
     std::ptr::eq(image.segments, Program::get().image.segments)
 }
 

@@ -1,12 +1,13 @@
 //! Asking the dynamic loader about its libraries, without its lock.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use object::elf::ELFMAG;
 
+use super::image::Image;
 use super::memory::Memory;
 use super::program::Program;
+use super::suspicion::Suspicion;
 use super::sys::{self, PAGE};
 use crate::arch::machine;
 
@@ -27,16 +28,12 @@ const L_PREV: u64 = 32;
 /// Ends a search in a list that has been freed into a circle.
 const MAX_LIBRARIES: usize = 1 << 16;
 
-/// How many callers have said that the heap may be damaged. `_dl_find_object` keeps tables there,
-/// and follows their pointers unchecked.
-pub(super) static HEAP_SUSPICIONS: AtomicUsize = AtomicUsize::new(0);
-
 /// A library that may hold some address.
 #[derive(Clone, Copy)]
 pub(super) struct Listing {
     /// Where its ELF header should be.
     pub header: u64,
-    /// The address of its `link_map`, or zero.
+    /// The address of its `link_map`, or zero if that is not known.
     pub link_map: u64,
     /// Whether the header's page is sure to be mapped.
     pub is_mapped: bool,
@@ -57,7 +54,7 @@ pub(super) fn find(program: &Program, address: u64) -> Option<Listing> {
     /// The vDSO's code is a few pages.
     const VDSO_REACH: u64 = 64 << 10;
     let listed = match machine::dl_find_object() {
-        _ if HEAP_SUSPICIONS.load(Relaxed) != 0 => search_warily(program, address),
+        _ if Suspicion::holds() => search_warily(program, address),
         0 => search_list(program, address),
         function => {
             type Find = unsafe extern "C" fn(*mut c_void, *mut FoundObject) -> c_int;
@@ -170,7 +167,18 @@ fn search_warily(program: &Program, address: u64) -> Option<Listing> {
         let is_whole =
             namespace_states(program).count() == 1 && visit_list(program, |_, _, _| true).is_some();
         let header = if is_whole { None } else { find_header(0, address) };
-        Some(Listing { header: header?, link_map: 0, is_mapped: false })
+        Some(Listing { header: header.filter(|&at| is_loaded(at))?, link_map: 0, is_mapped: false })
+    })
+}
+
+/// As opposed to a file that has only been read or mapped.
+fn is_loaded(header: u64) -> bool {
+    // SAFETY: Only the headers are read, and `at` probes those.
+    unsafe { Image::at(header) }.is_some_and(|image| {
+        let mut parts = image.loads().map(|load| image.range_of(load));
+        parts.all(|part| {
+            part.is_empty() || sys::is_readable(part.start) && sys::is_readable(part.end - 1)
+        })
     })
 }
 

@@ -15,13 +15,13 @@ mod program;
 pub(crate) mod rules;
 mod shelf;
 mod stack;
+mod suspicion;
 mod sys;
 mod tables;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
 
 use memory::Memory;
 pub(crate) use memory::Window;
@@ -70,16 +70,9 @@ impl ThisProcess {
     ///
     /// The C library keeps its records of what `dlopen` has loaded there. Once they are overwritten,
     /// any other walk can fault inside `_dl_find_object`. This way is far slower, so it is for
-    /// crash handlers. Signal-safe.
+    /// crash handlers. It stays so unless `body` returns or panics. Signal-safe.
     pub fn with_suspect_heap<T>(body: impl FnOnce() -> T) -> T {
-        struct Suspicion;
-        impl Drop for Suspicion {
-            fn drop(&mut self) {
-                loader::HEAP_SUSPICIONS.fetch_sub(1, Relaxed);
-            }
-        }
-        loader::HEAP_SUSPICIONS.fetch_add(1, Relaxed);
-        let _suspicion = Suspicion;
+        let _suspicion = suspicion::Suspicion::raise();
         body()
     }
 
@@ -209,7 +202,7 @@ impl Space for ThisProcess {
             Some(loaded.image.bias.wrapping_add(loaded.image.header()?.e_entry.get(LittleEndian)))
         };
         let starts_process = |loaded: &Loaded| {
-            loaded.link_map == 0
+            file::is_executable(&loaded.image)
                 || loaded.image.header_address() == Some(sys::auxiliary_value(libc::AT_BASE))
         };
         self.locate_code(address)

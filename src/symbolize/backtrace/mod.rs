@@ -122,7 +122,7 @@ impl BacktraceFrame {
         let name = if has_file {
             None
         } else {
-            loaded_name(address).pop().and_then(|frame| frame.demangled())
+            loaded_name(address).pop().and_then(|frame| frame.function())
         };
         Self { ip, ip_is_exact, is_guessed, module, name }
     }
@@ -142,7 +142,7 @@ impl BacktraceFrame {
                 call.offset = call.offset.map(|offset| offset + u64::from(!self.ip_is_exact))
             }
             None if self.name.is_some() => {
-                calls.push(SourceFrame { function: self.name.clone(), ..SourceFrame::default() });
+                calls.push(SourceFrame { symbol: self.name.clone(), ..SourceFrame::default() });
             }
             None => {}
         }

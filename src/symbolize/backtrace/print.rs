@@ -77,7 +77,7 @@ impl Display for Styled<'_> {
         let lines: Vec<_> = lines.collect();
         let position = |marker: &str| {
             let is_marker = |name: &String| name.contains(marker) && !style.is_full;
-            lines.iter().position(|(_, call)| call.function.as_ref().is_some_and(is_marker))
+            lines.iter().position(|(_, call)| call.symbol.as_ref().is_some_and(is_marker))
         };
         let end = position("__rust_begin_short_backtrace").unwrap_or(lines.len());
         let start =
@@ -96,7 +96,7 @@ impl Display for Styled<'_> {
 fn is_panicking(call: &SourceFrame) -> bool {
     let is_runtime =
         |name: String| name.starts_with("core::panicking::") || name.ends_with("rust_begin_unwind");
-    call.demangled().is_some_and(is_runtime)
+    call.function().is_some_and(is_runtime)
 }
 
 fn print_call(
@@ -105,7 +105,7 @@ fn print_call(
     call: &SourceFrame,
     style: Style,
 ) -> fmt::Result {
-    if style.is_full || (call.function.is_none() && frame.module.is_none()) {
+    if style.is_full || (call.symbol.is_none() && frame.module.is_none()) {
         write!(f, "{} ", style.paint(FAINT, format_args!("{:#018x}", frame.ip)))?;
     }
     f.write_str(&style.paint(BOLD, call.name()))?;
