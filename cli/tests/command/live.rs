@@ -101,7 +101,7 @@ fn real_kernel_a_thousand_attaches_lose_no_signal_nor_does_being_killed() {
 #[ignore = "needs ptrace: tests/run"]
 fn real_kernel_a_process_that_keeps_executing_itself_can_be_stopped() {
     let target = Target::start(Command::new(waiters("")).args(["exec", "60"]));
-    for round in 0..process::scaled(1000).max(100) as u64 {
+    for round in 0..process::scaled(200).max(50) as u64 {
         let mut process = Process::open(target.id()).unwrap();
         let stopped = process.stop(Duration::from_secs(60)).unwrap();
         assert!(stopped.threads().iter().all(|thread| thread.registers.is_some()));

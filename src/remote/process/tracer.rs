@@ -239,8 +239,14 @@ impl Tracer {
             for (&id, state) in
                 self.threads.iter_mut().filter(|(_, state)| **state == State::Interrupted)
             {
-                // A main thread that has ended is not reported while others live.
-                *state = if round > 20 && has_ended(id) { State::Ended } else { poll(id) };
+                *state = poll(id);
+                if *state == State::Interrupted && round > 20 {
+                    // SAFETY: No memory is involved. The first call may have missed a thread that
+                    // was just taking the main one's ID.
+                    let _ = unsafe { ptrace(libc::PTRACE_INTERRUPT, id, 0, 0) };
+                    // A main thread that has ended is not reported while others live.
+                    *state = if has_ended(id) { State::Ended } else { *state };
+                }
             }
             let is_any_running = self.threads.values().any(|&state| state == State::Interrupted);
             let Some(left) = left().filter(|_| is_any_running) else { return };
