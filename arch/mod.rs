@@ -124,7 +124,7 @@ pub struct Layout<A: Arch> {
     pub depths: A::PerRegister<u64>,
 }
 
-/// The part of a [`Layout`] that leads to the caller:
+/// The part of a `Layout` that leads to the caller:
 ///
 /// ```text
 /// cfa = from_fp ? fp + above_fp : sp + above_sp
@@ -132,7 +132,7 @@ pub struct Layout<A: Arch> {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
-    /// As in [`Layout`].
+    /// As in `Layout`.
     pub from_fp: bool,
     /// From the stack pointer to the CFA, unless `from_fp`.
     pub above_sp: u64,

@@ -12,26 +12,32 @@ use unwind_cursor::{TraceEnd, UnwindCursor, native, trace_from};
 
 /// A debug build's walks are a hundred times slower, so it checks only a sample.
 const STRIDE: usize = if cfg!(debug_assertions) { 499 } else { 1 };
+const VISITS: usize = 1 << 16;
 
 /// The instructions that were stepped through, and those at which a walk was wrong.
 struct Findings {
     instructions: usize,
+    checked: usize,
+    /// An address and its count. Nothing may allocate while the stepper runs.
+    visits: Option<Vec<(usize, u32)>>,
     /// The instruction, its caller, and what was wrong.
     wrong: Vec<(u64, (u64, &'static str))>,
 }
 
 impl Findings {
     fn new() -> Self {
-        Self { instructions: 0, wrong: Vec::with_capacity(1 << 20) }
+        let visits = process::emulator().map(|_| vec![(0, 0); VISITS]);
+        Self { instructions: 0, checked: 0, visits, wrong: Vec::with_capacity(1 << 20) }
     }
 
     fn step_through(&mut self, mut body: impl FnMut()) {
         clear_rule_cache();
         stepper::run(&mut body, &mut |stop| {
             self.instructions += 1;
-            if !self.instructions.is_multiple_of(STRIDE) {
+            if !self.instructions.is_multiple_of(STRIDE) || self.is_worn(stop) {
                 return;
             }
+            self.checked += 1;
             // On an instruction's first visit, one of the two cached walkers finds the cache cold.
             let verdict = match self.instructions % 2 {
                 0 => check_trace(stop).and(check_cursor(UnwindCursor::new(stop.context), stop)),
@@ -44,8 +50,14 @@ impl Findings {
         });
     }
 
-    fn checked(&self) -> usize {
-        self.instructions / STRIDE
+    /// An emulator is slow too, so there an instruction is checked only on its first few visits.
+    fn is_worn(&mut self, stop: &Stop) -> bool {
+        let ip = stop.context.get_reg(native::IP).unwrap() as usize;
+        self.visits.as_mut().is_some_and(|visits| {
+            let (last, count) = &mut visits[ip / 4 % VISITS];
+            (*last, *count) = (ip, if *last == ip { *count + 1 } else { 1 });
+            *count > 3
+        })
     }
 
     /// Each place where a walk was wrong, with what was wrong.
@@ -111,6 +123,8 @@ fn check_builds(compilers: &[&str], flag_sets: &[&str], instructions_each: usize
         for compiler in compilers {
             for flags in flag_sets {
                 let build = format!("{compiler} {flags}");
+                // The new libraries may take the addresses of the last ones.
+                findings.visits.iter_mut().for_each(|visits| visits.fill((0, 0)));
                 let frames = Library::build("links.c", &build);
                 let work =
                     Library::build("work.c", &format!("{build} -Wl,-z,lazy,--no-as-needed -lm"));
@@ -129,7 +143,7 @@ fn check_builds(compilers: &[&str], flag_sets: &[&str], instructions_each: usize
                 findings.assert_all_right(&build);
             }
         }
-        println!("figure: {} instructions of {compilers:?} are right", findings.checked());
+        println!("figure: {} instructions of {compilers:?} are right", findings.checked);
     });
 }
 
@@ -172,7 +186,7 @@ fn every_instruction_of_rust_has_the_right_stack() {
             }
         }
         findings.assert_all_right("rust");
-        println!("figure: {} instructions of Rust are right", findings.checked());
+        println!("figure: {} instructions of Rust are right", findings.checked);
     });
 }
 

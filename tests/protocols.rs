@@ -28,7 +28,9 @@ fn zero<T>(_: T) -> AtomicU64 {
 /// Runs each of `threads` on the same state, in every way, and then `after` on what is left.
 fn model<T: 'static>(new: fn() -> T, threads: &'static [fn(&T)], after: fn(&T)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(if cfg!(debug_assertions) { 1 } else { 3 });
+    // The model is the same on every machine, so the slow builds need not search it all.
+    let is_slow = cfg!(debug_assertions) || support::process::emulator().is_some();
+    model.preemption_bound = Some(if is_slow { 1 } else { 3 });
     model.check(move || {
         let state = Arc::new(new());
         let spawn = |body: &'static fn(&T)| {

@@ -91,7 +91,7 @@ FRAME static void walk_with_local_accessors(void) {
 /* Code without a frame pointer that calls its argument, then a CIE, an FDE and a search table. */
 extern const char generated[], generated_table[], generated_end[];
 __asm__(
-    ".section .rodata\n .balign 8\n generated:\n"
+    ".section .rodata\n .globl generated, generated_table, generated_end\n .balign 8\n generated:\n"
 #ifdef __x86_64__
     "push %rax\n call *%rdi\n pop %rax\n ret\n .set .Lsp, 7\n .set .Lra, 16\n .set .Lslot, 1\n"
 #else

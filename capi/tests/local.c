@@ -109,7 +109,7 @@ static void floating_point(void) {
 
 /* It has no unwind table. */
 void bare(void);
-__asm__(".pushsection .text.bare, \"ax\"\n .balign 8\n nop\n .balign 8\n bare: nop\n .popsection");
+__asm__(".pushsection .text.bare, \"ax\"\n .globl bare\n .balign 8\n nop\n .balign 8\n bare: nop\n .popsection");
 
 static void describes_code_without_tables(void) {
     START(cursor);

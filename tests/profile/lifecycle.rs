@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use support::{churn, process, signal};
 use unwind_cursor::profile::{Clock, Profiler, Sampler, StartError};
 
-use crate::spin;
+use crate::{isolated, spin};
 
 fn action_of(signal: i32) -> usize {
     // SAFETY: Zeros are a valid `sigaction`, and the call writes only to that.
@@ -23,7 +23,7 @@ fn each_refusal_names_its_cause_and_leaves_nothing_behind() {
     extern "C" fn own(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
         CALLS.fetch_add(1, Relaxed);
     }
-    process::isolated(|| {
+    isolated(|| {
         let builder = || Profiler::builder(100);
         assert_eq!(Profiler::start(0).unwrap_err().to_string(), "the rate must be from 1 to 20000");
         assert_eq!(builder().depth(0).start().unwrap_err(), StartError::OutOfRange("depth", 8192));
@@ -55,7 +55,7 @@ fn each_refusal_names_its_cause_and_leaves_nothing_behind() {
 #[test]
 #[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
 fn real_kernel_a_signal_that_is_pending_at_the_stop_does_no_harm() {
-    process::isolated(|| {
+    isolated(|| {
         let profiler = Profiler::start(1000).unwrap();
         signal::block(libc::SIGPROF);
         spin(30);
@@ -68,7 +68,7 @@ fn real_kernel_a_signal_that_is_pending_at_the_stop_does_no_harm() {
 #[test]
 fn a_slow_function_leaves_the_thread_time_and_errno_and_is_not_called_after_the_stop() {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
-    process::isolated(|| {
+    isolated(|| {
         let slow = |_: &unwind_cursor::profile::Sample<'_>| {
             spin(3);
             // SAFETY: This only fails.
@@ -89,7 +89,7 @@ fn a_slow_function_leaves_the_thread_time_and_errno_and_is_not_called_after_the_
 #[test]
 #[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
 fn real_kernel_a_forked_child_is_unharmed_and_does_no_harm() {
-    process::isolated(|| {
+    isolated(|| {
         let mut profiler = Some(Profiler::start(1000).unwrap());
         let status = process::forked(|| {
             spin(30);
@@ -122,7 +122,7 @@ fn beside_churn(body: impl FnOnce()) {
 
 #[test]
 fn it_survives_panics_exceptions_dlopen_forks_threads_and_allocation() {
-    process::isolated(|| {
+    isolated(|| {
         beside_churn(|| {
             let (profiler, start) = (Profiler::start(4000).unwrap(), Instant::now());
             while start.elapsed() < churn::duration() {
@@ -137,7 +137,7 @@ fn it_survives_panics_exceptions_dlopen_forks_threads_and_allocation() {
 
 #[test]
 fn a_thousand_starts_and_stops_leave_nothing_behind() {
-    process::isolated(|| {
+    isolated(|| {
         let count = |path: &str| std::fs::read_dir(path).unwrap().count();
         let (descriptors, is_over) = (count("/proc/self/fd"), AtomicUsize::new(0));
         std::thread::scope(|scope| {
@@ -161,7 +161,7 @@ fn a_handler_on_a_small_alternate_stack_is_not_overrun() {
     extern "C" fn busy(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
         spin(50);
     }
-    process::isolated(|| {
+    isolated(|| {
         let (guard, stack) = support::fixture::Mapping::new(32 << 10).halves();
         guard.protect(libc::PROT_NONE);
         let small = libc::stack_t { ss_sp: stack.start as _, ss_flags: 0, ss_size: 16 << 10 };
@@ -191,5 +191,5 @@ fn real_kernel_a_program_that_is_executed_while_profiling_lives() {
         let _ = std::process::Command::new("sh").args(["-c", busy]).exec();
         false
     };
-    process::isolated(|| assert_eq!([(); 5].map(|()| process::forked(execute)), [0; 5]));
+    isolated(|| assert_eq!([(); 5].map(|()| process::forked(execute)), [0; 5]));
 }

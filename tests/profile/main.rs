@@ -10,6 +10,18 @@ use std::time::Duration;
 
 use unwind_cursor::profile::Profile;
 
+/// Runs `body` in a process of its own, since each can have only one profiler.
+fn isolated(body: impl FnOnce()) {
+    support::process::isolated(|| {
+        // qemu holds signals in a queue of its own, from which a stop cannot discard them.
+        if support::process::emulator().is_some() {
+            // SAFETY: No memory is involved.
+            unsafe { libc::signal(libc::SIGPROF, libc::SIG_IGN) };
+        }
+        body();
+    });
+}
+
 fn cpu_time(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: It writes only to `time`.

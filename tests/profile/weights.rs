@@ -8,19 +8,21 @@ use support::fixture::{self, Library, Mapping, Scratch};
 use support::{chain, process, signal};
 use unwind_cursor::profile::{Clock, Profile, Profiler, ProfilerBuilder};
 
-use crate::{cpu_time, repeat_for, share, spinners};
+use crate::{cpu_time, isolated, repeat_for, share, spinners};
 
 spinners!(half three_tenths one_fifth);
 
 /// One thread is there before the start, one comes later, and one is made as C code makes them.
 fn check_shares(settings: ProfilerBuilder) -> Profile {
+    // Translating code takes the emulator some time, which nothing samples.
+    let total = if process::emulator().is_some() { 8000 } else { 3000 };
     let (start_line, stack) = (std::sync::Barrier::new(2), Mapping::new(1 << 20));
     let (profiler, start) = std::thread::scope(|scope| {
-        scope.spawn(|| (start_line.wait(), half(1000)));
+        scope.spawn(|| (start_line.wait(), half(total / 2)));
         let started = (settings.start().unwrap(), cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID));
         start_line.wait();
-        scope.spawn(|| three_tenths(600));
-        signal::on_thread(stack.start..stack.end, || one_fifth(400));
+        scope.spawn(|| three_tenths(total * 3 / 10));
+        signal::on_thread(stack.start..stack.end, || one_fifth(total / 5));
         started
     });
     let used = (cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID) - start).as_secs_f64();
@@ -40,25 +42,24 @@ fn check_shares(settings: ProfilerBuilder) -> Profile {
 
 #[test]
 fn known_shares_are_reported_by_timers_alone() {
-    process::isolated(|| _ = check_shares(Profiler::builder(1000).perf_events(false)));
+    isolated(|| _ = check_shares(Profiler::builder(1000).perf_events(false)));
 }
 
 #[test]
 fn known_shares_are_reported() {
-    process::isolated(|| _ = check_shares(Profiler::builder(1000)));
+    isolated(|| _ = check_shares(Profiler::builder(1000)));
 }
 
 #[test]
 #[ignore = "needs perf events: tests/run"]
-fn real_kernel_perf_events_deliver_the_rate_that_was_asked_for() {
-    process::isolated(|| {
+fn real_kernel_perf_events_sample_user_time_faster_than_any_tick() {
+    isolated(|| {
         let profiler = Profiler::start(2000).unwrap();
-        half(300);
+        // It seldom reads the clock, since only the tick samples time in the kernel.
+        repeat_for(300, || (0..1_000_000).for_each(|number| _ = black_box(number)));
         let rate = profiler.stop().statistics().unwrap().rate();
-        assert!(
-            (if cfg!(debug_assertions) { 1100.0 } else { 1800.0 }..2400.0).contains(&rate),
-            "{rate}"
-        );
+        // No kernel's tick gives more than 1,000. How near it comes is for the benchmark to say.
+        assert!((1100.0..2400.0).contains(&rate), "{rate}");
     });
 }
 
@@ -69,7 +70,7 @@ fn real_kernel_time_in_system_calls_is_their_callers_without_privileges_too() {
     fn in_kernel(zeros: &std::fs::File) {
         repeat_for(3, || (&*zeros).read_exact(&mut [0; 1 << 16]).unwrap());
     }
-    process::isolated(|| {
+    isolated(|| {
         let zeros = std::fs::File::open("/dev/zero").unwrap();
         // SAFETY: This process is the test's own.
         unsafe { (libc::setuid(65534), libc::prctl(libc::PR_SET_DUMPABLE, 1)) };
@@ -87,7 +88,7 @@ fn real_kernel_time_in_system_calls_is_their_callers_without_privileges_too() {
 
 #[test]
 fn time_with_the_signal_blocked_is_shown_as_not_sampled() {
-    process::isolated(|| {
+    isolated(|| {
         let profiler = Profiler::start(1000).unwrap();
         half(200);
         std::thread::spawn(|| (signal::block(libc::SIGPROF), three_tenths(200))).join().unwrap();
@@ -103,7 +104,7 @@ fn wall_time_counts_waiting_and_only_the_chosen_threads() {
         std::thread::sleep(Duration::from_millis(300));
         black_box(());
     }
-    process::isolated(|| {
+    isolated(|| {
         // SAFETY: No memory is involved.
         let own = unsafe { libc::gettid() } as u32;
         let settings =
@@ -120,7 +121,7 @@ fn wall_time_counts_waiting_and_only_the_chosen_threads() {
 
 #[test]
 fn samples_past_the_depth_or_the_capacity_are_counted_and_shown() {
-    process::isolated(|| {
+    isolated(|| {
         let profiler = Profiler::builder(1000).depth(3).start().unwrap();
         half(100);
         let profile = profiler.profile();
@@ -142,7 +143,7 @@ fn samples_past_the_depth_or_the_capacity_are_counted_and_shown() {
 
 #[test]
 fn libraries_that_were_unloaded_and_deleted_keep_their_names() {
-    process::isolated(|| {
+    isolated(|| {
         let twins = [("first", 32), ("other", 80)].map(|(name, size)| {
             let flags = format!("gcc -Wl,-Ttext-segment=0x7b0000000 -DSIZE={size} -DNAME={name}");
             (fixture::build_library("twin.c", &flags), Scratch::unused())

@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_int, c_void};
 
-use unwind_cursor::aarch64::{self, ALL, CALLEE_SAVED};
+use unwind_cursor::aarch64::{ALL, CALLEE_SAVED};
 use unwind_cursor::remote::Registers;
 use unwind_cursor::{Context, Register};
 

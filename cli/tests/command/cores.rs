@@ -11,9 +11,10 @@ const CRASH: [&str; 4] =
     ["(got SIGABRT)\n#0 ", "descend(long, long, long)", "start_waiter", " main"];
 
 fn core_in(directory: &Scratch) -> PathBuf {
-    let mut files = std::fs::read_dir(&directory.0).unwrap().map(|file| file.unwrap().path());
+    let files = std::fs::read_dir(&directory.0).unwrap().map(|file| file.unwrap().path());
     let is_core = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().contains("core");
-    files.find(is_core).expect("kernel.core_pattern must be a plain name, such as `core`")
+    // Beside `qemu_NAME.core`, there may be a `core` of qemu itself.
+    files.filter(is_core).max().expect("kernel.core_pattern must be a plain name, such as `core`")
 }
 
 fn gcore(target: &Target, directory: &Scratch) -> PathBuf {

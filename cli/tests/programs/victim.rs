@@ -202,13 +202,18 @@ fn die(way: &str) {
                 std::thread::sleep(Duration::from_millis(100));
             }
             "beside-dumps" => {
+                const PAUSE: Duration = Duration::from_millis(10);
+                static HAS_DUMPED: AtomicBool = AtomicBool::new(false);
                 let void = std::fs::File::create("/dev/null").unwrap();
                 std::thread::spawn(move || {
                     loop {
-                        crash::print_all_stacks(void.as_fd())
+                        crash::print_all_stacks(void.as_fd());
+                        HAS_DUMPED.store(true, Relaxed);
+                        // Under qemu, the other thread would else never get out of its handler.
+                        support::process::emulator().inspect(|_| std::thread::sleep(PAUSE));
                     }
                 });
-                std::thread::sleep(Duration::from_millis(50));
+                while !HAS_DUMPED.load(Relaxed) {}
                 read_from(16);
             }
             "irregular-recursion" => recurse(2000, 3),
