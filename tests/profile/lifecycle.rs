@@ -24,7 +24,7 @@ fn each_refusal_names_its_cause_and_leaves_nothing_behind() {
         CALLS.fetch_add(1, Relaxed);
     }
     isolated(|| {
-        let builder = || Profiler::builder(100);
+        let (builder, original) = (|| Profiler::builder(100), action_of(libc::SIGPROF));
         assert_eq!(Profiler::start(0).unwrap_err().to_string(), "the rate must be from 1 to 20000");
         assert_eq!(builder().depth(0).start().unwrap_err(), StartError::OutOfRange("depth", 8192));
         for signal in [libc::SIGKILL, libc::SIGSEGV, 0, 1000] {
@@ -40,7 +40,7 @@ fn each_refusal_names_its_cause_and_leaves_nothing_behind() {
             StartError::AlreadyRunning
         );
         drop(first);
-        assert_eq!(action_of(libc::SIGPROF), libc::SIG_DFL);
+        assert_eq!(action_of(libc::SIGPROF), original);
 
         signal::install(libc::SIGPROF, 0, own);
         assert_eq!(builder().start().unwrap_err(), StartError::SignalInUse(libc::SIGPROF));
