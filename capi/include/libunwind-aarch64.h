@@ -46,6 +46,7 @@ typedef struct {
     struct unw_sigcontext uc_mcontext;
 } unw_tdep_context_t;
 
-__extension__ typedef struct { char unused[0]; } unw_tdep_proc_info_t, unw_tdep_save_loc_t;
+/* libunwind's member is an empty struct here, whose size differs between C and C++. */
+#define UNW_TDEP_EXTRA
 
 #endif

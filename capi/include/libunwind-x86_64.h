@@ -21,6 +21,6 @@ typedef enum {
 } x86_64_regnum_t;
 
 typedef ucontext_t unw_tdep_context_t;
-typedef struct { char unused; } unw_tdep_proc_info_t, unw_tdep_save_loc_t;
+#define UNW_TDEP_EXTRA struct { char unused; } extra;
 
 #endif

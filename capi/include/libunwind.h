@@ -74,7 +74,7 @@ typedef struct unw_proc_info {
     /* Private to the functions that a find_proc_info accessor calls. */
     int format, unwind_info_size;
     void *unwind_info;
-    unw_tdep_proc_info_t extra;
+    UNW_TDEP_EXTRA
 } unw_proc_info_t;
 #define UNW_PI_FLAG_FIRST_TDEP_BIT 16
 #define UNW_PI_FLAG_DEBUG_FRAME 32
@@ -86,7 +86,7 @@ typedef struct unw_save_loc {
         unw_word_t addr;
         unw_regnum_t regnum;
     } u;
-    unw_tdep_save_loc_t extra;
+    UNW_TDEP_EXTRA
 } unw_save_loc_t;
 
 /* How a remote cursor reaches its target. `arg` is that of unw_init_remote. Any may be null. */

@@ -213,7 +213,9 @@ fn die(way: &str) {
                         support::process::emulator().inspect(|_| std::thread::sleep(PAUSE));
                     }
                 });
-                while !HAS_DUMPED.load(Relaxed) {}
+                while !HAS_DUMPED.load(Relaxed) {
+                    std::hint::spin_loop();
+                }
                 read_from(16);
             }
             "irregular-recursion" => recurse(2000, 3),
