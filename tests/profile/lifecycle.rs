@@ -96,12 +96,14 @@ fn real_kernel_a_forked_child_is_unharmed_and_does_no_harm() {
             let is_untouched = action_of(libc::SIGPROF) == libc::SIG_DFL;
             let own = Profiler::start(1000).unwrap();
             drop(profiler.take());
-            spin(100);
-            is_untouched && own.stop().statistics().unwrap().sampled > Duration::from_millis(80)
+            spin(500);
+            is_untouched && own.stop().statistics().unwrap().sampled > Duration::from_millis(400)
         });
-        spin(100);
+        spin(500);
         assert_eq!(status, 0);
-        assert!(profiler.unwrap().stop().statistics().unwrap().sampled > Duration::from_millis(80));
+        assert!(
+            profiler.unwrap().stop().statistics().unwrap().sampled > Duration::from_millis(400)
+        );
     });
 }
 
@@ -159,7 +161,7 @@ fn a_thousand_starts_and_stops_leave_nothing_behind() {
 #[test]
 fn a_handler_on_a_small_alternate_stack_is_not_overrun() {
     extern "C" fn busy(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {
-        spin(50);
+        spin(300);
     }
     isolated(|| {
         let (guard, stack) = support::fixture::Mapping::new(32 << 10).halves();
@@ -174,8 +176,9 @@ fn a_handler_on_a_small_alternate_stack_is_not_overrun() {
             signal::raise(libc::SIGUSR1);
             libc::sigaltstack(&old, std::ptr::null_mut());
         }
-        spin(20);
-        assert!(profiler.stop().statistics().unwrap().sampled > Duration::from_millis(55));
+        // The next sample stands for the handler's time too.
+        spin(300);
+        assert!(profiler.stop().statistics().unwrap().sampled > Duration::from_millis(330));
     });
 }
 

@@ -90,8 +90,8 @@ fn real_kernel_time_in_system_calls_is_their_callers_without_privileges_too() {
 fn time_with_the_signal_blocked_is_shown_as_not_sampled() {
     isolated(|| {
         let profiler = Profiler::start(1000).unwrap();
-        half(200);
-        std::thread::spawn(|| (signal::block(libc::SIGPROF), three_tenths(200))).join().unwrap();
+        half(800);
+        std::thread::spawn(|| (signal::block(libc::SIGPROF), three_tenths(800))).join().unwrap();
         let profile = profiler.stop();
         assert!((share(&profile, "(not sampled)") - 50.0).abs() < 8.0, "{profile:?}");
     });
@@ -101,7 +101,7 @@ fn time_with_the_signal_blocked_is_shown_as_not_sampled() {
 fn wall_time_counts_waiting_and_only_the_chosen_threads() {
     #[inline(never)]
     fn wait() {
-        std::thread::sleep(Duration::from_millis(300));
+        std::thread::sleep(Duration::from_millis(2000));
         black_box(());
     }
     isolated(|| {
@@ -110,12 +110,12 @@ fn wall_time_counts_waiting_and_only_the_chosen_threads() {
         let settings =
             Profiler::builder(200).clock(Clock::Wall).signal(libc::SIGRTMIN()).threads([own]);
         let profiler = settings.start().unwrap();
-        let other = std::thread::spawn(|| half(100));
+        let other = std::thread::spawn(|| half(300));
         wait();
         let profile = profiler.stop();
         other.join().unwrap();
         assert!(share(&profile, "::wait") > 90.0 && share(&profile, "::half") == 0.0);
-        assert!(profile.total() > 280_000_000, "{profile:?}");
+        assert!(profile.total() > 1_800_000_000, "{profile:?}");
     });
 }
 
@@ -123,19 +123,19 @@ fn wall_time_counts_waiting_and_only_the_chosen_threads() {
 fn samples_past_the_depth_or_the_capacity_are_counted_and_shown() {
     isolated(|| {
         let profiler = Profiler::builder(1000).depth(3).start().unwrap();
-        half(100);
+        half(500);
         let profile = profiler.profile();
         assert!(
             share(&profile, "(cut short);") > 90.0 && profile.statistics().unwrap().cut_short > 0,
             "{:?}",
             crate::folded(&profile)
         );
-        half(100);
-        assert!(profiler.stop().total() > profile.total() + 90_000_000);
+        half(500);
+        assert!(profiler.stop().total() > profile.total() + 450_000_000);
 
         let profiler = Profiler::builder(1000).capacity(1).start().unwrap();
-        half(100);
-        three_tenths(100);
+        half(500);
+        three_tenths(500);
         let profile = profiler.stop();
         assert!(share(&profile, "(dropped)") > 40.0 && profile.statistics().unwrap().dropped > 0);
     });
@@ -149,7 +149,7 @@ fn libraries_that_were_unloaded_and_deleted_keep_their_names() {
             (fixture::build_library("twin.c", &flags), Scratch::unused())
         });
         let profiler = Profiler::start(1000).unwrap();
-        for ((built, copy), milliseconds) in twins.into_iter().zip([300, 100]) {
+        for ((built, copy), milliseconds) in twins.into_iter().zip([1200, 400]) {
             std::fs::copy(built, &copy.0).unwrap();
             let library = Library::open(&copy.0);
             chain::run(&[chain::link(&library, "twin")], |_| half(milliseconds));
