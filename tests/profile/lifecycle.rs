@@ -107,6 +107,11 @@ fn real_kernel_a_forked_child_is_unharmed_and_does_no_harm() {
     });
 }
 
+#[test]
+fn a_panic_in_a_forked_child_counts_as_a_failure() {
+    isolated(|| assert_eq!(libc::WEXITSTATUS(process::forked(|| panic!("on purpose"))), 1));
+}
+
 /// Runs `body` while other threads do what breaks profilers.
 fn beside_churn(body: impl FnOnce()) {
     // SAFETY: The process is the test's own. One task sends this signal, before and after too.

@@ -1,6 +1,7 @@
 //! Running programs, under the emulator if the tests themselves are.
 
 use std::ffi::OsStr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::{Command, Output};
 
@@ -67,7 +68,9 @@ pub fn forked(body: impl FnOnce() -> bool) -> i32 {
         assert!(child >= 0, "fork: {}", std::io::Error::last_os_error());
         if child == 0 {
             libc::alarm(120);
-            libc::_exit(i32::from(!body()));
+            // A panic that got out would end the child's only thread, and so the child, with 0.
+            let has_passed = catch_unwind(AssertUnwindSafe(body)).unwrap_or(false);
+            libc::_exit(i32::from(!has_passed));
         }
         let mut status = 0;
         while libc::waitpid(child, &mut status, 0) != child {
