@@ -183,7 +183,7 @@ fn a_handler_on_a_small_alternate_stack_is_not_overrun() {
         }
         // The next sample stands for the handler's time too.
         spin(300);
-        assert!(profiler.stop().statistics().unwrap().sampled > Duration::from_millis(330));
+        assert!(profiler.stop().statistics().unwrap().sampled > Duration::from_millis(475));
     });
 }
 

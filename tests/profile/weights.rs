@@ -115,7 +115,7 @@ fn wall_time_counts_waiting_and_only_the_chosen_threads() {
         let profile = profiler.stop();
         other.join().unwrap();
         assert!(share(&profile, "::wait") > 90.0 && share(&profile, "::half") == 0.0);
-        assert!(profile.total() > 1_800_000_000, "{profile:?}");
+        assert!(profile.total() > 1_870_000_000, "{profile:?}");
     });
 }
 
