@@ -5,6 +5,7 @@ mod cores;
 mod crashes;
 mod live;
 mod logs;
+mod released;
 mod snapshots;
 mod storage;
 mod target;
