@@ -5,8 +5,6 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 use unwind_cursor::{Error, ProcInfo};
 
-use crate::space::Space;
-
 /// `Err` is a negated code, which may be an accessor's own.
 pub type Status<T = ()> = Result<T, c_int>;
 
@@ -123,22 +121,6 @@ pub struct DynInfo {
 pub type Argument = *mut c_void;
 /// A `long double`.
 pub type FloatingPoint = [u64; 2];
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Accessors {
-    pub find_proc_info:
-        Option<unsafe extern "C" fn(&Space, u64, *mut RawProcInfo, c_int, Argument) -> c_int>,
-    pub put_unwind_info: Option<unsafe extern "C" fn(&Space, *mut RawProcInfo, Argument)>,
-    pub get_dyn_info_list_addr: Option<unsafe extern "C" fn(&Space, *mut u64, Argument) -> c_int>,
-    pub access_mem: Option<unsafe extern "C" fn(&Space, u64, *mut u64, c_int, Argument) -> c_int>,
-    pub access_reg: Option<unsafe extern "C" fn(&Space, c_int, *mut u64, c_int, Argument) -> c_int>,
-    pub access_fpreg:
-        Option<unsafe extern "C" fn(&Space, c_int, *mut FloatingPoint, c_int, Argument) -> c_int>,
-    pub resume: Option<unsafe extern "C" fn(&Space, *mut c_void, Argument) -> c_int>,
-    pub get_proc_name:
-        Option<unsafe extern "C" fn(&Space, u64, *mut c_char, usize, *mut u64, Argument) -> c_int>,
-}
 
 /// # Safety
 ///

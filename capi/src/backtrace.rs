@@ -10,6 +10,7 @@ use arrayvec::ArrayVec;
 use unwind_cursor::{Context, Module};
 
 use crate::cancellation::postponed;
+use crate::context::context_by_flags;
 
 /// # Safety
 ///
@@ -39,7 +40,7 @@ unsafe extern "C" fn unw_backtrace2(
         }
         let context = Some(context)
             .filter(|_| capacity > 0)
-            .and_then(|raw| crate::cursor::context_by_flags(raw, flags).ok());
+            .and_then(|raw| context_by_flags(raw, flags).ok());
         context.map_or(0, |context| trace(&context, ips, capacity))
     }
 }

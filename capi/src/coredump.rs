@@ -9,9 +9,10 @@ use unwind_cursor::remote::{AddressSpace, Core, Thread};
 use unwind_cursor::symbolize::SearchPaths;
 
 use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, code_of, status};
+use crate::accessors::{access_in, describe_in, file_in, name_in};
 use crate::cancellation::postponed;
+use crate::machine;
 use crate::space::Space;
-use crate::{machine, procedures, ptrace};
 
 pub struct Dump {
     path: PathBuf,
@@ -49,7 +50,7 @@ impl Dump {
     unsafe fn read(&self, register: Option<Register>, value: *mut u64, is_write: c_int) -> Status {
         let mut registers = self.thread().registers.filter(|_| is_write == 0).ok_or(abi::EINVAL)?;
         // SAFETY: The caller vouches for it.
-        unsafe { ptrace::access_in(&mut registers, register, value, 0) }
+        unsafe { access_in(&mut registers, register, value, 0) }
     }
 }
 
@@ -126,7 +127,7 @@ unsafe extern "C" fn find_proc_info(
     dump: &Dump,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointer.
-    status(|| unsafe { ptrace::describe_in(&dump.core, ip, out, needs_unwind_info) })
+    status(|| unsafe { describe_in(&dump.core, ip, out, needs_unwind_info) })
 }
 
 #[unsafe(export_name = "_UC_UCD_access_mem")]
@@ -188,9 +189,7 @@ unsafe extern "C" fn get_proc_name(
     dump: &Dump,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
-    ptrace::name_in(dump.core.module_at(address), address, unsafe {
-        NameOut::new(buffer, len, offset)
-    })
+    name_in(dump.core.module_at(address), address, unsafe { NameOut::new(buffer, len, offset) })
 }
 
 #[unsafe(export_name = "_UC_UCD_get_elf_filename")]
@@ -203,7 +202,5 @@ unsafe extern "C" fn get_elf_filename(
     dump: &Dump,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
-    procedures::remote_file(dump.core.module_at(address), address, unsafe {
-        NameOut::new(buffer, len, offset)
-    })
+    file_in(dump.core.module_at(address), address, unsafe { NameOut::new(buffer, len, offset) })
 }

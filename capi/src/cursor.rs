@@ -5,11 +5,12 @@ use std::ffi::{c_int, c_void};
 use unwind_cursor::remote::Remote;
 use unwind_cursor::{Architecture, Context, Error, Native, UnwindCursor, native};
 
-use crate::abi::{self, Argument, Status, code_of, status};
+use crate::abi::{self, Argument, code_of, status};
 use crate::cancellation::postponed;
-use crate::local_space::LOCAL;
+use crate::context::context_by_flags;
 use crate::machine;
-use crate::space::{Space, Target};
+use crate::space::Space;
+use crate::target::Target;
 
 /// What an `unw_cursor_t` holds.
 pub struct Cursor {
@@ -48,37 +49,6 @@ macro_rules! either {
 }
 pub(crate) use either;
 
-/// Programs also pass a handler's context without saying so. Taking the instruction pointer as
-/// exact is right for that, and for the instruction after `unw_getcontext` too.
-///
-/// # Safety
-///
-/// `raw` must point at an `unw_context_t`.
-#[inline]
-pub unsafe fn read_context(raw: *mut c_void) -> Context {
-    let mut context = Context::at_instruction(0, 0);
-    for &register in native::ALL {
-        // SAFETY: The slot is in the context.
-        let value = machine::slot(raw, register).map(|slot| unsafe { slot.read_volatile() });
-        value.into_iter().for_each(|value| _ = context.set_reg(register, value));
-    }
-    context
-}
-
-/// # Safety
-///
-/// `raw` must point at an `unw_context_t`, and at a handler's if `flags` say so.
-pub unsafe fn context_by_flags(raw: *mut c_void, flags: c_int) -> Status<Context> {
-    // SAFETY: The caller vouches for it.
-    unsafe {
-        match flags {
-            0 => Ok(read_context(raw)),
-            1 => Ok(Context::from_signal(&*raw.cast())),
-            _ => Err(abi::EINVAL),
-        }
-    }
-}
-
 #[unsafe(export_name = local!("init_local"))]
 unsafe extern "C" fn init_local(cursor: *mut Cursor, context: *mut c_void) -> c_int {
     // SAFETY: The contract is the same.
@@ -101,7 +71,7 @@ unsafe extern "C" fn init_remote(
     space: &'static Space,
     argument: Argument,
 ) -> c_int {
-    if std::ptr::eq(space, &LOCAL) {
+    if space.is_local() {
         // SAFETY: The argument for this space is a context.
         return unsafe { init_local(cursor, argument) };
     }
@@ -165,7 +135,7 @@ fn step_remote(cursor: &mut UnwindCursor<Remote<Target>, Native>) -> c_int {
 
 #[unsafe(export_name = local!("is_signal_frame"))]
 extern "C" fn is_signal_frame(cursor: &Cursor) -> c_int {
-    machine::is_signal_frame(cursor).into()
+    either!(cursor, inner => machine::is_signal_frame(inner)).into()
 }
 
 #[unsafe(export_name = local!("resume"))]

@@ -25,9 +25,15 @@ macro_rules! common {
 #[cfg_attr(target_arch = "aarch64", path = "machine/aarch64.rs")]
 mod machine;
 
+#[cfg_attr(target_arch = "x86_64", path = "entry/x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "entry/aarch64.rs")]
+mod entry;
+
 mod abi;
+mod accessors;
 mod backtrace;
 mod cancellation;
+mod context;
 mod coredump;
 mod cursor;
 mod dynamic;
@@ -38,3 +44,5 @@ mod ptrace;
 mod registers;
 mod space;
 mod tables;
+mod target;
+mod unwind_info;

@@ -6,16 +6,17 @@ use std::ffi::{c_char, c_int, c_void};
 use unwind_cursor::remote::Process;
 use unwind_cursor::{Context, Register, UnwindCursor};
 
-use crate::abi::{self, Accessors, Argument, FloatingPoint, NameOut, RawProcInfo, code_of, status};
+use crate::abi::{self, Argument, FloatingPoint, NameOut, RawProcInfo, code_of, status};
 use crate::cancellation::postponed;
-use crate::space::Space;
-use crate::{machine, ptrace, tables};
+use crate::context::read_context;
+use crate::space::{Accessors, Space};
+use crate::{accessors, machine};
 
 #[unsafe(export_name = "_UC_local_space")]
-pub static LOCAL: Space = Space::new(Accessors {
+static LOCAL: Space = Space::local(Accessors {
     find_proc_info: Some(find_proc_info),
-    put_unwind_info: Some(tables::put_unwind_info),
-    get_dyn_info_list_addr: Some(tables::get_dyn_info_list_addr),
+    put_unwind_info: Some(accessors::put_unwind_info),
+    get_dyn_info_list_addr: Some(accessors::get_dyn_info_list_addr),
     access_mem: Some(access_mem),
     access_reg: Some(access_reg),
     access_fpreg: Some(access_fpreg),
@@ -46,7 +47,7 @@ unsafe extern "C" fn find_proc_info(
         }
         postponed(|| {
             let process = Process::open(std::process::id()).map_err(|_| abi::EUNSPEC)?;
-            ptrace::describe_in(&process, ip, out, needs_unwind_info)
+            accessors::describe_in(&process, ip, out, needs_unwind_info)
         })
     })
 }
@@ -106,7 +107,7 @@ unsafe extern "C" fn access_fpreg(
 
 unsafe extern "C" fn resume(_: &Space, _: *mut c_void, context: Argument) -> c_int {
     // SAFETY: `unw_resume` has written its frame's registers to the context.
-    let Err(error) = unsafe { UnwindCursor::new(&crate::cursor::read_context(context)).resume() };
+    let Err(error) = unsafe { UnwindCursor::new(&read_context(context)).resume() };
     code_of(error)
 }
 

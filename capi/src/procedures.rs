@@ -2,14 +2,14 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use unwind_cursor::remote::RemoteModule;
 use unwind_cursor::{Error, Module};
 
 use crate::abi::{self, Argument, NameOut, RawProcInfo, code_of, status};
+use crate::accessors::file_in;
 use crate::cancellation::postponed;
 use crate::cursor::{Cursor, Inner, either};
-use crate::local_space::LOCAL;
-use crate::space::{Space, Target};
+use crate::space::Space;
+use crate::target::Target;
 
 /// How far before its instruction pointer a frame's code is.
 fn distance_into_call(cursor: &Cursor) -> u64 {
@@ -92,7 +92,7 @@ unsafe extern "C" fn get_elf_filename(
     let out = unsafe { NameOut::new(buffer, len, offset) };
     match &cursor.inner {
         Inner::Local(inner, _) => local_file(inner.module(), inner.ip(), out),
-        Inner::Remote(inner) => remote_file(inner.module().ok(), inner.ip(), out),
+        Inner::Remote(inner) => file_in(inner.module().ok(), inner.ip(), out),
     }
 }
 
@@ -108,27 +108,16 @@ unsafe extern "C" fn get_elf_filename_by_ip(
     // SAFETY: The caller vouches for the pointers.
     let (out, target) =
         unsafe { (NameOut::new(buffer, len, offset), Target::new(space, argument)) };
-    if std::ptr::eq(space, &LOCAL) {
+    if space.is_local() {
         return local_file(Module::containing(ip), ip, out);
     }
     space.begin_walk();
-    remote_file(target.module(ip).ok(), ip, out)
+    file_in(target.module(ip).ok(), ip, out)
 }
 
 fn local_file(module: Result<Module, Error>, ip: u64, out: NameOut<'_>) -> c_int {
     let mut path = [0; libc::PATH_MAX as usize];
     out.file(module.and_then(|module| Ok((module.path(&mut path)?, module.relative_address(ip)))))
-}
-
-pub fn remote_file(module: Option<RemoteModule>, ip: u64, out: NameOut<'_>) -> c_int {
-    let with_file = module
-        .as_ref()
-        .filter(|module| module.path().is_absolute() || postponed(|| module.binary().is_ok()));
-    out.file(
-        with_file
-            .map(|module| (module.path(), module.relative_address(ip)))
-            .ok_or(Error::NoModule(ip)),
-    )
 }
 
 #[unsafe(export_name = local!("is_plt_entry"))]

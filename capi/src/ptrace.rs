@@ -2,13 +2,14 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
+use unwind_cursor::Register;
 use unwind_cursor::remote::{AddressSpace, Process, Registers, RemoteModule};
-use unwind_cursor::{Error, Register};
 
 use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, status};
+use crate::accessors::{access_in, describe_in, file_in, name_in};
 use crate::cancellation::postponed;
+use crate::machine;
 use crate::space::Space;
-use crate::{machine, procedures, tables};
 
 pub struct Tracee {
     thread: u32,
@@ -53,53 +54,6 @@ impl Tracee {
             registers.write_to_tracee(self.thread).map_err(|_| abi::EBADREG)
         }
     }
-}
-
-/// # Safety
-///
-/// `value` must be valid.
-pub unsafe fn access_in(
-    registers: &mut Registers,
-    register: Option<Register>,
-    value: *mut u64,
-    is_write: c_int,
-) -> Status {
-    let (context, register) = machine::context_in(registers).zip(register).ok_or(abi::EBADREG)?;
-    // SAFETY: The caller vouches for it.
-    unsafe {
-        match is_write {
-            0 => context.get_reg(register).map(|found| value.write(found)),
-            _ => context.set_reg(register, value.read()),
-        }
-    }
-    .map_err(abi::code_of)
-}
-
-/// # Safety
-///
-/// `out` must be writable.
-pub unsafe fn describe_in(
-    space: &dyn AddressSpace,
-    ip: u64,
-    out: *mut RawProcInfo,
-    needs_unwind_info: c_int,
-) -> Status {
-    // SAFETY: The caller vouches for it.
-    postponed(|| unsafe {
-        tables::describe(
-            space,
-            space.module_at(ip).ok_or(abi::ENOINFO)?,
-            ip,
-            out,
-            needs_unwind_info,
-        )
-    })
-}
-
-pub fn name_in(module: Option<RemoteModule>, address: u64, out: NameOut<'_>) -> c_int {
-    postponed(|| {
-        out.procedure(|buffer| module.ok_or(Error::NoName(address))?.proc_name(address, buffer))
-    })
 }
 
 #[unsafe(export_name = "_UC_UPT_create")]
@@ -201,7 +155,5 @@ unsafe extern "C" fn get_elf_filename(
     tracee: &mut Tracee,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
-    procedures::remote_file(tracee.module_at(space, address), address, unsafe {
-        NameOut::new(buffer, len, offset)
-    })
+    file_in(tracee.module_at(space, address), address, unsafe { NameOut::new(buffer, len, offset) })
 }

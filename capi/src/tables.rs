@@ -1,84 +1,13 @@
-//! How `find_proc_info` hands over unwind information. What it points at is libunwind's secret, so
-//! a client can only get it from one of these functions. Here it is a module.
+//! Searches of a target's `.eh_frame_hdr`, from which clients build their own `find_proc_info`.
 
 use std::ffi::c_int;
 
-use unwind_cursor::remote::{AddressSpace, RemoteModule, SearchTable};
-use unwind_cursor::{Context, Error, Native, UnwindCursor};
+use unwind_cursor::remote::SearchTable;
 
-use crate::abi::{self, Argument, DynInfo, RawProcInfo, Status, code_of, status};
-use crate::space::{Space, Target};
-
-/// As `unwind_info_size`, it says that `unwind_info` is a box.
-const IS_MODULE: c_int = -0x1dec;
-
-/// Memory for the pointer to a personality, and one module.
-struct WithModule<'a>(&'a dyn AddressSpace, &'a RemoteModule);
-
-impl AddressSpace for WithModule<'_> {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        self.0.read(address, buffer)
-    }
-
-    fn module_at(&self, _: u64) -> Option<RemoteModule> {
-        Some(self.1.clone())
-    }
-}
-
-/// What a `find_proc_info` does once it has found the `module` for `address`.
-///
-/// # Safety
-///
-/// `out` must be writable.
-pub unsafe fn describe(
-    memory: &dyn AddressSpace,
-    module: RemoteModule,
-    address: u64,
-    out: *mut RawProcInfo,
-    needs_unwind_info: c_int,
-) -> Status {
-    let found = UnwindCursor::remote(
-        &WithModule(memory, &module),
-        &Context::<Native>::at_instruction(address, 0),
-    )
-    .proc_info();
-    let info = match found.map(RawProcInfo::from) {
-        found if needs_unwind_info == 0 => found.map_err(code_of)?,
-        // The module's other procedures have their uses, whatever this one lacks.
-        found => RawProcInfo {
-            format: abi::REMOTE_TABLE,
-            unwind_info_size: IS_MODULE,
-            unwind_info: Box::into_raw(Box::new(module)).cast(),
-            ..found.unwrap_or(RawProcInfo::EMPTY)
-        },
-    };
-    // SAFETY: The caller vouches for it.
-    unsafe { out.write(info) };
-    Ok(())
-}
-
-/// # Safety
-///
-/// If `info` is from [`describe`], this must be its only copy.
-pub unsafe fn take_module(info: &mut RawProcInfo) -> Option<RemoteModule> {
-    (info.unwind_info_size == IS_MODULE).then(|| {
-        info.unwind_info_size = 0;
-        // SAFETY: `describe` made the box, and nothing else leads to it.
-        *unsafe { Box::from_raw(std::mem::take(&mut info.unwind_info).cast()) }
-    })
-}
-
-#[unsafe(export_name = "_UC_put_unwind_info")]
-pub unsafe extern "C" fn put_unwind_info(_: &Space, info: *mut RawProcInfo, _: Argument) {
-    // SAFETY: The caller gives back what `find_proc_info` has filled in.
-    unsafe { take_module(&mut *info) };
-}
-
-/// Code that a remote process has registered is walked by its frame pointer.
-#[unsafe(export_name = "_UC_get_dyn_info_list_addr")]
-pub extern "C" fn get_dyn_info_list_addr(_: &Space, _: *mut u64, _: Argument) -> c_int {
-    abi::ENOINFO
-}
+use crate::abi::{self, Argument, DynInfo, RawProcInfo, code_of, status};
+use crate::space::Space;
+use crate::target::Target;
+use crate::unwind_info::describe;
 
 #[unsafe(export_name = local!("dwarf_search_unwind_table"))]
 unsafe extern "C" fn search_unwind_table(
