@@ -31,13 +31,16 @@ pub fn code_of(error: Error) -> c_int {
     }
 }
 
-/// Lets `body` use `?`.
+/// Runs `body`, which can use `?`, and returns zero or its error code to C.
 #[inline(always)]
 pub fn status(body: impl FnOnce() -> Status) -> c_int {
-    body().err().unwrap_or(0)
+    match body() {
+        Ok(()) => 0,
+        Err(code) => code,
+    }
 }
 
-/// Some accessors fail with a positive number.
+/// Turns an accessor's result into a `Status`. Some accessors fail with a positive number.
 pub fn check(code: c_int) -> Status {
     match code {
         0 => Ok(()),
@@ -112,7 +115,7 @@ pub struct DynInfo {
     /// Every format begins with this. The rest is for the tables.
     pub name: *const c_char,
     pub segment_base: u64,
-    /// In words, which is also in pairs.
+    /// The number of entries. Each is one word: a pair of 32-bit offsets.
     pub table_len: u64,
     pub table: u64,
 }
@@ -130,7 +133,7 @@ pub unsafe fn bytes<'a>(buffer: *mut c_char, len: usize) -> &'a mut [u8] {
     if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(buffer.cast(), len) } }
 }
 
-/// Where a name and an offset go.
+/// A client's buffer for a name, and its variable for an offset.
 pub struct NameOut<'a> {
     buffer: &'a mut [u8],
     offset: *mut u64,
@@ -145,7 +148,8 @@ impl NameOut<'_> {
         Self { buffer: unsafe { bytes(buffer, len) }, offset }
     }
 
-    /// `find` copies as much of a name as fits, and returns how much, whether that is all, and the offset.
+    /// `find` copies as much of a name as fits. It returns the length copied, whether that is the
+    /// whole name, and the offset.
     pub fn fill(self, find: impl FnOnce(&mut [u8]) -> Result<(usize, bool, u64), Error>) -> c_int {
         let Some(room) = self.buffer.len().checked_sub(1) else { return ENOMEM };
         let found = find(&mut self.buffer[..room]);
@@ -153,7 +157,9 @@ impl NameOut<'_> {
         status(|| {
             let (_, is_whole, offset) = found.map_err(code_of)?;
             // SAFETY: `new`'s caller vouched for it.
-            unsafe { self.offset.as_mut() }.into_iter().for_each(|place| *place = offset);
+            if let Some(place) = unsafe { self.offset.as_mut() } {
+                *place = offset;
+            }
             if is_whole { Ok(()) } else { Err(ENOMEM) }
         })
     }
@@ -169,8 +175,8 @@ impl NameOut<'_> {
 
     pub fn file(self, found: Result<(&std::path::Path, u64), Error>) -> c_int {
         self.fill(|buffer| {
-            let (path, offset) =
-                found.map(|(path, offset)| (path.as_os_str().as_encoded_bytes(), offset))?;
+            let (path, offset) = found?;
+            let path = path.as_os_str().as_encoded_bytes();
             let len = path.len().min(buffer.len());
             buffer[..len].copy_from_slice(&path[..len]);
             Ok((len, len == path.len(), offset))

@@ -65,12 +65,11 @@ pub fn name_in(module: Option<RemoteModule>, address: u64, out: NameOut<'_>) -> 
 }
 
 pub fn file_in(module: Option<RemoteModule>, ip: u64, out: NameOut<'_>) -> c_int {
-    let with_file = module
-        .as_ref()
-        .filter(|module| module.path().is_absolute() || postponed(|| module.binary().is_ok()));
-    out.file(
-        with_file
-            .map(|module| (module.path(), module.relative_address(ip)))
-            .ok_or(Error::NoModule(ip)),
-    )
+    match &module {
+        // A module that was made from a client's table has no file.
+        Some(module) if module.path().is_absolute() || postponed(|| module.binary().is_ok()) => {
+            out.file(Ok((module.path(), module.relative_address(ip))))
+        }
+        _ => out.file(Err(Error::NoModule(ip))),
+    }
 }

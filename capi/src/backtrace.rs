@@ -32,35 +32,41 @@ unsafe extern "C" fn unw_backtrace2(
     context: *mut c_void,
     flags: c_int,
 ) -> c_int {
+    if capacity <= 0 {
+        return 0;
+    }
     // SAFETY: The caller vouches for the pointers.
     unsafe {
-        if context.is_null() && capacity > 0 {
+        if context.is_null() {
             let ips = std::slice::from_raw_parts_mut(ips, capacity as usize);
             return unwind_cursor::trace_from(&unwind_cursor::getcontext(), 1, ips).len as c_int;
         }
-        let context = Some(context)
-            .filter(|_| capacity > 0)
-            .and_then(|raw| context_by_flags(raw, flags).ok());
-        context.map_or(0, |context| trace(&context, ips, capacity))
+        match context_by_flags(context, flags) {
+            Ok(context) => trace(&context, ips, capacity),
+            Err(_) => 0,
+        }
     }
 }
 
 /// Gives `emit` the pieces of `path(name+0xOFFSET)`, `space` and `[0xIP]`. A handler's stack may be
-/// small, so one buffer serves them in turn.
+/// small, so the path and the name share one buffer.
 fn describe(ip: u64, space: &str, mut emit: impl FnMut(&[u8])) {
     let (mut buffer, mut numbers) = ([0; 1024], ArrayVec::<u8, 48>::new());
     let mut add = |text: std::fmt::Arguments<'_>| _ = numbers.write_fmt(text);
     let in_call = ip.wrapping_sub(1);
     let module = Module::containing(in_call);
-    if let Ok(path) =
-        module.as_ref().map_err(|&error| error).and_then(|module| module.path(&mut buffer))
+    if let Ok(module) = &module
+        && let Ok(path) = module.path(&mut buffer)
     {
         emit(path.as_os_str().as_encoded_bytes());
     }
     let name = unwind_cursor::proc_name(in_call, &mut buffer);
-    if let Ok(offset) =
-        name.map(|name| name.offset() + 1).or(module.map(|module| module.relative_address(ip)))
-    {
+    let offset = match (name, module) {
+        (Ok(name), _) => Some(name.offset() + 1),
+        (_, Ok(module)) => Some(module.relative_address(ip)),
+        _ => None,
+    };
+    if let Some(offset) = offset {
         emit(b"(");
         emit(name.map_or(b"", |name| name.raw()));
         add(format_args!("+{offset:#x}){space}"));
@@ -101,7 +107,7 @@ unsafe extern "C" fn symbols_fd(ips: *const u64, count: c_int, descriptor: c_int
     }
 }
 
-/// One block from `malloc`: the pointers, and then the strings.
+/// Returns one block from `malloc`, as glibc does: the pointers, and then the strings.
 #[unsafe(export_name = "_UC_backtrace_symbols")]
 unsafe extern "C" fn symbols(ips: *const u64, count: c_int) -> *mut *mut c_char {
     let (mut text, mut starts) = (Vec::new(), Vec::new());
@@ -116,10 +122,9 @@ unsafe extern "C" fn symbols(ips: *const u64, count: c_int) -> *mut *mut c_char 
         if !block.is_null() {
             let strings = block.add(starts.len()).cast::<c_char>();
             strings.copy_from(text.as_ptr().cast(), text.len());
-            starts
-                .iter()
-                .enumerate()
-                .for_each(|(index, &start)| block.add(index).write(strings.add(start)));
+            for (index, &start) in starts.iter().enumerate() {
+                block.add(index).write(strings.add(start));
+            }
         }
         block
     }

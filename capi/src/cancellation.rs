@@ -6,8 +6,8 @@ unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old_state: *mut c_int) -> c_int;
 }
 
-/// For whatever touches a file or calls a client's accessor. A request to cancel the thread takes
-/// effect at the client's next cancellation point.
+/// Runs `body` with cancellation disabled, as all must that touches a file or calls a client's
+/// accessor. A request to cancel the thread takes effect at the client's next cancellation point.
 pub fn postponed<T>(body: impl FnOnce() -> T) -> T {
     const DISABLE: c_int = 1;
     let mut state = 0;

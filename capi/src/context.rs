@@ -17,9 +17,10 @@ use crate::machine;
 pub unsafe fn read_context(raw: *mut c_void) -> Context {
     let mut context = Context::at_instruction(0, 0);
     for &register in native::ALL {
-        // SAFETY: The slot is in the context.
-        let value = machine::slot(raw, register).map(|slot| unsafe { slot.read_volatile() });
-        value.into_iter().for_each(|value| _ = context.set_reg(register, value));
+        if let Some(slot) = machine::slot(raw, register) {
+            // SAFETY: The slot is in the context.
+            _ = context.set_reg(register, unsafe { slot.read_volatile() });
+        }
     }
     context
 }

@@ -31,7 +31,9 @@ impl Dump {
         // Without the program, qemu's cores do not say where anything else is.
         if matches!(&modules[..], [only] if only.binary().is_err()) {
             let reopened = Core::open_with(&self.path, Some(path), &SearchPaths::new());
-            return reopened.map(|core| self.core = core).is_ok();
+            let Ok(core) = reopened else { return false };
+            self.core = core;
+            return true;
         }
         let (checked, unchecked): (Vec<_>, Vec<_>) =
             modules.iter().partition(|module| module.is_checked());
@@ -48,7 +50,10 @@ impl Dump {
     ///
     /// `value` must be writable.
     unsafe fn read(&self, register: Option<Register>, value: *mut u64, is_write: c_int) -> Status {
-        let mut registers = self.thread().registers.filter(|_| is_write == 0).ok_or(abi::EINVAL)?;
+        if is_write != 0 {
+            return Err(abi::EINVAL);
+        }
+        let mut registers = self.thread().registers.ok_or(abi::EINVAL)?;
         // SAFETY: The caller vouches for it.
         unsafe { access_in(&mut registers, register, value, 0) }
     }
@@ -83,9 +88,9 @@ extern "C" fn get_num_threads(dump: &Dump) -> c_int {
 
 #[unsafe(export_name = "_UC_UCD_select_thread")]
 extern "C" fn select_thread(dump: &mut Dump, number: c_int) {
-    dump.selected = Some(number as usize)
-        .filter(|&number| number < dump.core.threads().len())
-        .unwrap_or(dump.selected);
+    if (number as usize) < dump.core.threads().len() {
+        dump.selected = number as usize;
+    }
 }
 
 #[unsafe(export_name = "_UC_UCD_get_pid")]
@@ -140,7 +145,9 @@ unsafe extern "C" fn access_mem(
 ) -> c_int {
     let mut word = [0; 8];
     status(|| {
-        let dump = Some(dump).filter(|_| is_write == 0).ok_or(abi::EINVAL)?;
+        if is_write != 0 {
+            return Err(abi::EINVAL);
+        }
         postponed(|| dump.core.read(address, &mut word)).map_err(code_of)?;
         // SAFETY: The caller vouches for the pointer.
         unsafe { value.write(word) };

@@ -15,11 +15,11 @@ use crate::target::Target;
 /// What an `unw_cursor_t` holds.
 pub struct Cursor {
     pub inner: Inner,
-    /// By DWARF number, the registers that have been written since the last step, and that no
-    /// callee has saved.
+    /// A bit for each DWARF number: the registers that no callee has saved, and that `unw_set_reg`
+    /// has written to the context since the last step.
     pub written_in_context: [u64; 2],
     /// Whether a step has met the end of the stack. libunwind's instruction pointer is then zero,
-    /// and some loops end only by that.
+    /// and some clients' loops test only for that.
     pub has_ended: bool,
 }
 
@@ -30,7 +30,7 @@ impl Cursor {
 }
 
 pub enum Inner {
-    /// With its `unw_context_t`.
+    /// The pointer is to the client's `unw_context_t`, which `unw_set_reg` writes through to.
     Local(UnwindCursor, *mut c_void),
     Remote(UnwindCursor<Remote<Target>, Native>),
 }
@@ -83,19 +83,17 @@ unsafe extern "C" fn init_remote(
             target.read_register(native::IP)?,
             target.read_register(native::SP)?,
         );
-        // perf complains aloud when it is asked for a floating-point register.
-        let is_wanted = |register: &&unwind_cursor::Register| {
-            machine::integer_register(register.dwarf_number().into()) == Some(**register)
-        };
-        for &register in native::ALL
-            .iter()
-            .filter(is_wanted)
-            .filter(|&&register| register != native::IP && register != native::SP)
-        {
-            target
-                .read_register(register)
-                .into_iter()
-                .for_each(|value| _ = context.set_reg(register, value));
+        // Only integer registers: perf prints an error when it is asked for a floating-point one.
+        for &register in native::ALL {
+            let is_integer =
+                machine::integer_register(register.dwarf_number().into()) == Some(register);
+            if is_integer
+                && register != native::IP
+                && register != native::SP
+                && let Ok(value) = target.read_register(register)
+            {
+                _ = context.set_reg(register, value);
+            }
         }
         let inner = Inner::Remote(UnwindCursor::remote(target, &context));
         // SAFETY: The caller vouches for the pointer.
@@ -108,7 +106,7 @@ unsafe extern "C" fn init_remote(
 fn step_code(outcome: Result<bool, Error>) -> c_int {
     match outcome {
         Ok(has_moved) => has_moved.into(),
-        // libunwind's clients know that as the end of a fiber's stack.
+        // A fiber's stack ends in a null return address, which libunwind reports as a normal end.
         Err(Error::NullReturnAddress) => 0,
         Err(error) => code_of(error),
     }
@@ -162,9 +160,9 @@ unsafe extern "C" fn resume(cursor: *mut Cursor) -> c_int {
                     .iter()
                     .filter_map(|&register| Some((register, inner.get_reg(register).ok()?)))
                     .collect();
-                known
-                    .into_iter()
-                    .try_for_each(|(register, value)| target.write_register(register, value))?;
+                for (register, value) in known {
+                    target.write_register(register, value)?;
+                }
                 target.resume(cursor.cast())
             }
         }

@@ -8,10 +8,10 @@ use unwind_cursor::jit::{GeneratedCode, Registration};
 
 use crate::abi::{self, DynInfo};
 
-/// By the address of the description.
+/// The key is the address of the client's `unw_dyn_info_t`.
 static REGISTERED: Mutex<BTreeMap<usize, Registration>> = Mutex::new(BTreeMap::new());
 
-/// All from the first CIE that a table leads to, up to the end of its last FDE.
+/// The bytes from the first CIE that the table's FDEs refer to, up to the end of the last FDE.
 ///
 /// # Safety
 ///
@@ -19,12 +19,13 @@ static REGISTERED: Mutex<BTreeMap<usize, Registration>> = Mutex::new(BTreeMap::n
 unsafe fn eh_frame(info: &DynInfo) -> Option<&[u8]> {
     // SAFETY: The caller vouches for them.
     unsafe {
-        let half = |address: u64| (address as *const u32).read_unaligned();
+        let read_u32 = |address: u64| (address as *const u32).read_unaligned();
         let fdes = (0..info.table_len).map(|pair| {
-            info.segment_base.wrapping_add_signed((half(info.table + 8 * pair + 4) as i32).into())
+            info.segment_base
+                .wrapping_add_signed((read_u32(info.table + 8 * pair + 4) as i32).into())
         });
-        let start = fdes.clone().map(|fde| fde + 4 - u64::from(half(fde + 4))).min()?;
-        let end = fdes.map(|fde| fde + 4 + u64::from(half(fde))).max()?;
+        let start = fdes.clone().map(|fde| fde + 4 - u64::from(read_u32(fde + 4))).min()?;
+        let end = fdes.map(|fde| fde + 4 + u64::from(read_u32(fde))).max()?;
         Some(std::slice::from_raw_parts(start as *const u8, (end - start) as usize))
     }
 }
@@ -37,16 +38,23 @@ unsafe extern "C" fn _U_dyn_register(info: &DynInfo) {
         if !info.name.is_null() {
             code = code.name(info.start..info.end, CStr::from_ptr(info.name).to_string_lossy());
         }
-        matches!(info.format, abi::TABLE | abi::REMOTE_TABLE | abi::IP_OFFSET)
-            .then(|| eh_frame(info))
-            .flatten()
+        match info.format {
+            abi::TABLE | abi::REMOTE_TABLE | abi::IP_OFFSET => eh_frame(info),
+            _ => None,
+        }
     };
-    // This cannot report a bad table, but the name may still serve.
-    let described = frames.and_then(|frames| code.clone().eh_frame(frames).register().ok());
-    let registration = described.or_else(|| code.register().ok());
-    let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
-    registered
-        .extend(registration.map(|registration| (std::ptr::from_ref(info).addr(), registration)));
+    let registration = if let Some(frames) = frames
+        && let Ok(registration) = code.clone().eh_frame(frames).register()
+    {
+        Ok(registration)
+    } else {
+        // There is no way to report a bad table, and the name is of use without one.
+        code.register()
+    };
+    if let Ok(registration) = registration {
+        let mut registered = REGISTERED.lock().unwrap_or_else(PoisonError::into_inner);
+        registered.insert(std::ptr::from_ref(info).addr(), registration);
+    }
 }
 
 #[unsafe(no_mangle)]

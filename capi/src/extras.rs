@@ -19,7 +19,7 @@ fn errno_of(error: &std::io::Error) -> c_int {
 extern "C" fn unwind_cursor_install_crash_handler(descriptor: c_int) -> c_int {
     let settings = match descriptor {
         ..0 => return libc::EBADF,
-        // Whatever standard error is at the time of the crash.
+        // Not duplicated, so that the report follows a later redirection of standard error.
         libc::STDERR_FILENO => Ok(crash::builder()),
         // SAFETY: It is only duplicated, which fails if it is not open.
         _ => unsafe { BorrowedFd::borrow_raw(descriptor) }
@@ -36,7 +36,10 @@ extern "C" fn unwind_cursor_install_crash_handler(descriptor: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn unwind_cursor_install_alternate_stack() -> c_int {
-    crash::install_alternate_stack().map_or_else(|error| errno_of(&error), |()| 0)
+    match crash::install_alternate_stack() {
+        Ok(()) => 0,
+        Err(error) => errno_of(&error),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -47,13 +50,19 @@ extern "C" fn unwind_cursor_print_all_stacks(descriptor: c_int) {
     }
 }
 
-/// Keeps what fits, and counts all.
-struct Clipped<'a>(&'a mut [u8], usize);
+/// Drops what does not fit in the buffer, as `snprintf` does.
+struct Clipped<'a> {
+    buffer: &'a mut [u8],
+    /// Of all that was written, whether or not it fitted.
+    len: usize,
+}
 
 impl Write for Clipped<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.iter_mut().skip(self.1).zip(text.bytes()).for_each(|(place, byte)| *place = byte);
-        self.1 += text.len();
+        for (place, byte) in self.buffer.iter_mut().skip(self.len).zip(text.bytes()) {
+            *place = byte;
+        }
+        self.len += text.len();
         Ok(())
     }
 }
@@ -66,10 +75,12 @@ unsafe extern "C" fn unwind_cursor_demangle(
 ) -> usize {
     // SAFETY: The caller vouches for the pointers.
     let (name, buffer) = unsafe { (CStr::from_ptr(name), crate::abi::bytes(buffer, size)) };
-    let mut out = Clipped(buffer, 0);
+    let mut out = Clipped { buffer, len: 0 };
     let _ = write!(out, "{}", unwind_cursor::demangle(name.to_bytes()));
-    let Clipped(buffer, len) = out;
-    buffer.get_mut(len.min(size.wrapping_sub(1))).into_iter().for_each(|end| *end = 0);
+    let Clipped { buffer, len } = out;
+    if size > 0 {
+        buffer[len.min(size - 1)] = 0;
+    }
     len
 }
 

@@ -13,7 +13,7 @@ macro_rules! local {
     };
 }
 
-/// The symbol for one that it has once.
+/// The symbol for a function that libunwind has in one form only.
 macro_rules! common {
     ($name:literal) => {
         concat!("_U", arch!(), "_", $name)

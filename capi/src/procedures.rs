@@ -11,7 +11,7 @@ use crate::cursor::{Cursor, Inner, either};
 use crate::space::Space;
 use crate::target::Target;
 
-/// How far before its instruction pointer a frame's code is.
+/// What to subtract from a frame's instruction pointer to look it up: 1 for a return address.
 fn distance_into_call(cursor: &Cursor) -> u64 {
     either!(cursor, inner => u64::from(!inner.is_signal_frame() && !inner.ip_is_exact()))
 }
@@ -33,7 +33,9 @@ unsafe extern "C" fn get_proc_name(
                 let (back, mut found) = (distance_into_call(cursor), 0);
                 let code =
                     inner.space().name(inner.ip().wrapping_sub(back), buffer, len, &mut found);
-                offset.as_mut().into_iter().for_each(|offset| *offset = found + back);
+                if let Some(offset) = offset.as_mut() {
+                    *offset = found + back;
+                }
                 code
             }
         }
@@ -57,7 +59,7 @@ unsafe extern "C" fn get_proc_name_by_ip(
 unsafe extern "C" fn get_proc_info(cursor: &Cursor, info: *mut RawProcInfo) -> c_int {
     status(|| {
         let found = match either!(cursor, inner => (inner.ip(), inner.proc_info())) {
-            // Loops end at a failure here, and libunwind lets them pass code without tables.
+            // Clients stop walking if this fails, so libunwind succeeds for code without tables.
             (ip, Err(Error::NoUnwindInfo(_) | Error::NoModule(_))) => {
                 RawProcInfo { start: ip, end: ip.wrapping_add(1), ..RawProcInfo::EMPTY }
             }
@@ -128,25 +130,27 @@ extern "C" fn is_plt_entry(cursor: &Cursor) -> c_int {
 type StateCallback = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, u64, u64) -> c_int;
 
 /// States let a client cache rules for speed. The engine has its own cache, so there is one state
-/// for the whole procedure, which says only to use that.
+/// for the whole procedure, which holds nothing: applying it is a step.
 #[unsafe(export_name = local!("reg_states_iterate"))]
 unsafe extern "C" fn reg_states_iterate(
     cursor: &Cursor,
     callback: StateCallback,
     token: *mut c_void,
 ) -> c_int {
-    either!(cursor, inner => inner.proc_info()).map_or_else(code_of, |info| {
-        let mut state = 0u64;
-        // SAFETY: The caller vouches for its callback.
-        postponed(|| unsafe {
-            callback(
-                token,
-                (&raw mut state).cast(),
-                size_of_val(&state),
-                info.range.start,
-                info.range.end,
-            )
-        })
+    let info = match either!(cursor, inner => inner.proc_info()) {
+        Ok(info) => info,
+        Err(error) => return code_of(error),
+    };
+    let mut state = 0u64;
+    // SAFETY: The caller vouches for its callback.
+    postponed(|| unsafe {
+        callback(
+            token,
+            (&raw mut state).cast(),
+            size_of_val(&state),
+            info.range.start,
+            info.range.end,
+        )
     })
 }
 

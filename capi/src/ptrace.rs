@@ -13,9 +13,9 @@ use crate::space::Space;
 
 pub struct Tracee {
     thread: u32,
-    /// A client may create this before the thread can be read.
+    /// Opened on first use, since a client may create a `Tracee` before the thread can be read.
     process: Option<Process>,
-    /// In which its modules were listed.
+    /// The space's epoch when the modules were last listed.
     epoch: Option<u64>,
 }
 
@@ -31,9 +31,13 @@ impl Tracee {
 
     fn module_at(&mut self, space: Option<&Space>, address: u64) -> Option<RemoteModule> {
         let is_current = self.epoch.is_some() && self.epoch == space.and_then(Space::epoch);
-        let known = self.process.as_ref().filter(|_| is_current);
-        let known = known.and_then(|process| process.module_at(address));
-        known.or_else(|| self.refreshed(space).ok()?.module_at(address))
+        if is_current
+            && let Some(process) = &self.process
+            && let Some(module) = process.module_at(address)
+        {
+            return Some(module);
+        }
+        self.refreshed(space).ok()?.module_at(address)
     }
 
     /// # Safety
@@ -78,7 +82,7 @@ unsafe extern "C" fn find_proc_info(
     status(|| unsafe { describe_in(tracee.refreshed(space)?, ip, out, needs_unwind_info) })
 }
 
-/// Nothing says when the thread has run, so no memory can be kept.
+/// Memory is never cached, since the client does not tell us when it lets the thread run.
 #[unsafe(export_name = "_UC_UPT_access_mem")]
 unsafe extern "C" fn access_mem(
     _: &Space,

@@ -24,7 +24,7 @@ unsafe extern "C" fn get_reg(cursor: &Cursor, number: c_int, value: *mut u64) ->
         status(|| {
             let register = integer(number)?;
             let found = either!(cursor, inner => inner.get_reg(register)).map_err(code_of)?;
-            // SAFETY: As below.
+            // SAFETY: The caller of `get_reg` vouches for the pointer.
             unsafe { value.write(found) };
             Ok(())
         })
@@ -47,7 +47,8 @@ unsafe extern "C" fn get_fpreg(cursor: &Cursor, number: c_int, value: *mut Float
     status(|| {
         let register = machine::floating_point_register(number).ok_or(abi::EBADREG)?;
         let bits = match (&cursor.inner, either!(cursor, inner => inner.get_reg(register))) {
-            // It was not asked for at the start, and if nothing has been guessed, nothing has saved it.
+            // `unw_init_remote` reads no floating-point registers. Had a callee saved this one, an
+            // exact walk would know it, so the target still holds the value.
             (Inner::Remote(inner), Err(_)) if !inner.is_guessed() => {
                 inner.space().read_register(register)?
             }
@@ -80,26 +81,33 @@ pub unsafe fn write(cursor: &mut Cursor, register: Register, value: u64) -> Stat
     );
     let (written, bit) = (&mut cursor.written_in_context[number / 64], 1 << (number % 64));
     let is_first = either!(cursor, inner => inner.found_by() == FoundBy::Context);
+    // The register of the context that holds this frame's value, if one does.
     let holder = match location {
         Ok(Location::Register(holder)) => Some(holder),
         Ok(Location::Memory(_)) => None,
-        _ => (is_first || *written & bit != 0).then_some(register),
+        _ if is_first || *written & bit != 0 => Some(register),
+        _ => None,
     };
-    *written |= if holder == Some(register) { bit } else { 0 };
+    if holder == Some(register) {
+        *written |= bit;
+    }
     match &mut cursor.inner {
         // SAFETY: The caller vouches for the frame and the context.
         Inner::Local(inner, context) => unsafe {
-            holder
-                .and_then(|holder| machine::slot(*context, holder))
-                .into_iter()
-                .for_each(|slot| slot.write(value));
-            inner
-                .write_reg(register, value)
-                .or_else(|_| inner.set_reg(register, value))
-                .map_err(code_of)
+            if let Some(holder) = holder
+                && let Some(slot) = machine::slot(*context, holder)
+            {
+                slot.write(value);
+            }
+            if inner.write_reg(register, value).is_err() {
+                inner.set_reg(register, value).map_err(code_of)?;
+            }
+            Ok(())
         },
         Inner::Remote(inner) => {
-            holder.map_or(Ok(()), |holder| inner.space().write_register(holder, value))?;
+            if let Some(holder) = holder {
+                inner.space().write_register(holder, value)?;
+            }
             if let Ok(Location::Memory(slot)) = location {
                 inner.space().write_word(slot, value)?;
             }
@@ -113,15 +121,17 @@ pub unsafe fn write(cursor: &mut Cursor, register: Register, value: u64) -> Stat
     }
 }
 
-/// A kind, and an address or a register's number.
+/// An `unw_save_loc_t`: its type, then an address or a register's number.
 #[repr(C)]
 struct SaveLocation(c_int, u64);
 
 #[unsafe(export_name = local!("get_save_loc"))]
 unsafe extern "C" fn get_save_loc(cursor: &Cursor, number: c_int, out: *mut SaveLocation) -> c_int {
     status(|| {
-        let register =
-            machine::floating_point_register(number).map_or_else(|| integer(number), Ok)?;
+        let register = match machine::floating_point_register(number) {
+            Some(register) => register,
+            None => integer(number)?,
+        };
         let location = match either!(cursor, inner => inner.reg_location(register)) {
             Ok(Location::Memory(address)) => SaveLocation(1, address),
             Ok(Location::Register(holder)) => SaveLocation(2, holder.dwarf_number().into()),
@@ -140,5 +150,8 @@ extern "C" fn is_fpreg(number: c_int) -> c_int {
 
 #[unsafe(export_name = common!("regname"))]
 extern "C" fn regname(number: c_int) -> *const c_char {
-    machine::NAMES.get(number as usize).filter(|name| !name.is_empty()).unwrap_or(&c"???").as_ptr()
+    match machine::NAMES.get(number as usize) {
+        Some(name) if !name.is_empty() => name.as_ptr(),
+        _ => c"???".as_ptr(),
+    }
 }

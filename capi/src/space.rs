@@ -34,7 +34,7 @@ pub struct Accessors {
 #[repr(C)]
 pub struct Space {
     pub accessors: Accessors,
-    /// A client that was built for 1.8 finds no function in the three fields that it has more.
+    /// libunwind 1.8 has three more accessors. A client built for it finds them null.
     later_accessors: [usize; 3],
     is_local: bool,
     is_caching: AtomicBool,
@@ -43,11 +43,11 @@ pub struct Space {
     answers: Mutex<Answers>,
 }
 
-/// What `find_proc_info` has said, by its argument and the first address for which that holds.
-/// Clients such as strace use one space for many processes.
+/// Results of `find_proc_info`. The key is its argument, since clients such as strace use one space
+/// for many processes, and then the first address for which the result holds.
 struct Answers {
     modules: BTreeMap<(usize, u64), RemoteModule>,
-    /// A failure may pass, so these last for one walk.
+    /// A failure may be temporary, so these are kept for one walk only.
     failures: BTreeMap<(usize, u64), c_int>,
 }
 
@@ -74,13 +74,16 @@ impl Space {
     }
 
     pub fn begin_walk(&self) {
-        self.is_stale.fetch_or(!self.is_caching.load(Relaxed), Relaxed);
+        if !self.is_caching.load(Relaxed) {
+            self.is_stale.fetch_or(true, Relaxed);
+        }
         self.answers().failures.clear();
     }
 
-    /// What is learned about a target may be kept for as long as this is the same, and not `None`.
+    /// A number that changes at each flush, or `None` if caching is off. What is known of a target
+    /// may be kept until it changes.
     pub fn epoch(&self) -> Option<u64> {
-        self.is_caching.load(Relaxed).then(|| FLUSHES.load(Relaxed))
+        if self.is_caching.load(Relaxed) { Some(FLUSHES.load(Relaxed)) } else { None }
     }
 
     /// The cached answer for `address` in the target that `argument` stands for, or else `ask`'s.
@@ -100,12 +103,13 @@ impl Space {
         {
             return Ok(module.clone());
         }
-        // The call may come back to this space.
+        // The accessor may use this space, and would deadlock.
         drop(answers);
         let flushes = FLUSHES.load(Relaxed);
         let answer = ask();
         let mut answers = self.answers();
         match &answer {
+            // After a flush, the answer may already be out of date.
             _ if FLUSHES.load(Relaxed) != flushes => {}
             Ok(module) => _ = answers.modules.insert(key(module.range().start), module.clone()),
             Err(code) => _ = answers.failures.insert(key(address), *code),
@@ -128,7 +132,10 @@ impl Space {
 #[unsafe(export_name = local!("create_addr_space"))]
 extern "C" fn create_addr_space(accessors: &Accessors, byte_order: c_int) -> Option<Box<Space>> {
     const LITTLE_ENDIAN: c_int = 1234;
-    matches!(byte_order, 0 | LITTLE_ENDIAN).then(|| Box::new(Space::new(*accessors, false)))
+    match byte_order {
+        0 | LITTLE_ENDIAN => Some(Box::new(Space::new(*accessors, false))),
+        _ => None,
+    }
 }
 
 #[unsafe(export_name = local!("destroy_addr_space"))]

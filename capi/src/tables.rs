@@ -53,9 +53,10 @@ unsafe extern "C" fn get_proc_info_in_range(
 ) -> c_int {
     // SAFETY: The caller vouches for the pointers.
     status(|| unsafe {
-        let target = Some(Target::new(space, argument))
-            .filter(|_| (start..end).contains(&ip))
-            .ok_or(abi::EINVAL)?;
+        if !(start..end).contains(&ip) {
+            return Err(abi::EINVAL);
+        }
+        let target = Target::new(space, argument);
         let search = SearchTable::from_header(&target, header).map_err(code_of)?;
         describe(
             &target,

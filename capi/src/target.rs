@@ -30,8 +30,8 @@ impl Target {
         // SAFETY: `new`'s caller vouched for the accessors.
         check(postponed(|| unsafe {
             access(self.space, address, &mut word, is_write.into(), self.argument)
-        }))
-        .and(Ok(word))
+        }))?;
+        Ok(word)
     }
 
     pub fn write_word(&self, address: u64, word: u64) -> Status {
@@ -101,7 +101,7 @@ impl Target {
     }
 
     fn ask_for_module(&self, address: u64) -> Status<RemoteModule> {
-        /// The C type may have a byte more.
+        /// On x86-64 the C type ends in one more member, which an accessor may write.
         #[repr(C)]
         struct Padded(RawProcInfo, u64);
         let (accessors, mut info) = (&self.space.accessors, Padded(RawProcInfo::EMPTY, 0));
@@ -116,14 +116,16 @@ impl Target {
                 self.argument,
             ))?;
             let module = unwind_info::take_module(&mut *info);
-            accessors.put_unwind_info.inspect(|put| put(self.space, info, self.argument));
+            if let Some(put) = accessors.put_unwind_info {
+                put(self.space, info, self.argument);
+            }
             module.ok_or(abi::EBADVERSION)
         }
     }
 }
 
 impl AddressSpace for Target {
-    /// Accessors need serve only aligned words.
+    /// Reads aligned words, since an accessor need not support others.
     fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
         let mut done = 0;
         while done < buffer.len() {

@@ -8,10 +8,10 @@ use unwind_cursor::{Context, Error, Native, UnwindCursor};
 
 use crate::abi::{self, RawProcInfo, Status, code_of};
 
-/// As `unwind_info_size`, it says that `unwind_info` is a box.
+/// The value of `unwind_info_size` which marks `unwind_info` as a `Box<RemoteModule>`.
 const IS_MODULE: c_int = -0x1dec;
 
-/// Memory for the pointer to a personality, and one module.
+/// A space with one module. Its memory is needed to follow an indirect pointer to a personality.
 struct WithModule<'a>(&'a dyn AddressSpace, &'a RemoteModule);
 
 impl AddressSpace for WithModule<'_> {
@@ -43,7 +43,7 @@ pub unsafe fn describe(
     .proc_info();
     let info = match found.map(RawProcInfo::from) {
         found if needs_unwind_info == 0 => found.map_err(code_of)?,
-        // The module's other procedures have their uses, whatever this one lacks.
+        // Even if this address has no FDE, the module is cached and serves its other addresses.
         found => RawProcInfo {
             format: abi::REMOTE_TABLE,
             unwind_info_size: IS_MODULE,
@@ -60,9 +60,10 @@ pub unsafe fn describe(
 ///
 /// If `info` is from [`describe`], this must be its only copy.
 pub unsafe fn take_module(info: &mut RawProcInfo) -> Option<RemoteModule> {
-    (info.unwind_info_size == IS_MODULE).then(|| {
-        info.unwind_info_size = 0;
-        // SAFETY: `describe` made the box, and nothing else leads to it.
-        *unsafe { Box::from_raw(std::mem::take(&mut info.unwind_info).cast()) }
-    })
+    if info.unwind_info_size != IS_MODULE {
+        return None;
+    }
+    info.unwind_info_size = 0;
+    // SAFETY: `describe` made the box, and nothing else leads to it.
+    Some(*unsafe { Box::from_raw(std::mem::take(&mut info.unwind_info).cast()) })
 }

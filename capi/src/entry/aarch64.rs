@@ -44,10 +44,9 @@ unsafe extern "C" fn getcontext(context: *mut c_void) -> c_int {
 unsafe extern "C" fn unw_backtrace(ips: *mut usize, capacity: c_int) -> c_int {
     unsafe extern "C" fn trace(ips: *mut usize, capacity: c_int, saved: &[u64; 12]) -> c_int {
         let mut context = Context::in_call(saved[11], saved.as_ptr_range().end as u64);
-        CALLEE_SAVED
-            .iter()
-            .zip(&saved[..11])
-            .for_each(|(&register, &value)| _ = context.set_reg(register, value));
+        for (&register, &value) in CALLEE_SAVED.iter().zip(&saved[..11]) {
+            _ = context.set_reg(register, value);
+        }
         // SAFETY: The caller vouches for the buffer.
         unsafe { backtrace::trace(&context, ips, capacity) }
     }

@@ -45,10 +45,9 @@ unsafe extern "C" fn setcontext(context: *mut c_void) -> c_int {
 unsafe extern "C" fn unw_backtrace(ips: *mut usize, capacity: c_int) -> c_int {
     unsafe extern "C" fn trace(ips: *mut usize, capacity: c_int, saved: &[u64; 8]) -> c_int {
         let mut context = Context::in_call(saved[7], saved.as_ptr_range().end as u64);
-        CALLEE_SAVED
-            .iter()
-            .zip(saved)
-            .for_each(|(&register, &value)| _ = context.set_reg(register, value));
+        for (&register, &value) in CALLEE_SAVED.iter().zip(saved) {
+            _ = context.set_reg(register, value);
+        }
         // SAFETY: The caller vouches for the buffer.
         unsafe { backtrace::trace(&context, ips, capacity) }
     }

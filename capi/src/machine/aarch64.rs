@@ -28,7 +28,7 @@ pub const NAMES: &[&CStr] = &[
     c"v25", c"v26", c"v27", c"v28", c"v29", c"v30", c"v31", c"fpsr", c"fpcr",
 ];
 
-/// As the accessors number them.
+/// The register that `access_reg` knows by this number.
 #[inline(always)]
 pub fn integer_register(number: c_int) -> Option<Register> {
     ALL[..33].get(number as usize).copied()
@@ -40,8 +40,11 @@ pub fn is_floating_point(number: c_int) -> bool {
 
 /// Only the lower halves of v8 to v15 outlive a call.
 pub fn floating_point_register(number: c_int) -> Option<Register> {
-    let is_it = |register: &Register| c_int::from(register.dwarf_number()) == number;
-    CALLEE_SAVED.iter().copied().find(is_it).filter(|_| is_floating_point(number))
+    if !is_floating_point(number) {
+        return None;
+    }
+    let has_number = |register: &Register| c_int::from(register.dwarf_number()) == number;
+    CALLEE_SAVED.iter().copied().find(has_number)
 }
 
 pub fn is_signal_frame<S: CursorSpace>(cursor: &UnwindCursor<S>) -> bool {

@@ -22,10 +22,10 @@ pub const NAMES: &[&CStr] = &[
     c"R12", c"R13", c"R14", c"R15", c"RIP",
 ];
 
-/// As the accessors number them.
+/// The register that `access_reg` knows by this number.
 #[inline(always)]
 pub fn integer_register(number: c_int) -> Option<Register> {
-    ALL.get(number as usize).copied().or((number == CFA).then_some(x86_64::SP))
+    if number == CFA { Some(x86_64::SP) } else { ALL.get(number as usize).copied() }
 }
 
 /// No floating-point register outlives a call, and libunwind numbers none.
@@ -37,7 +37,7 @@ pub fn floating_point_register(_: c_int) -> Option<Register> {
     None
 }
 
-/// Here libunwind gives that name to the frame that was interrupted, and perf relies on it.
+/// Here libunwind's signal frame is the interrupted one, not the trampoline. perf relies on that.
 pub fn is_signal_frame<S: CursorSpace>(cursor: &UnwindCursor<S>) -> bool {
     cursor.found_by() == FoundBy::SignalFrame
 }
