@@ -3,13 +3,21 @@
 //! Both architectures compile on every host. Only `machine.rs`, the assembly, is behind `cfg`.
 
 pub mod aarch64;
+mod context;
+mod register_list;
+mod row;
+mod rule;
 pub mod x86_64;
 
 use std::fmt::Debug;
 use std::ops::IndexMut;
 
-use crate::cache::Rule;
-use crate::cfi::Row;
+pub use context::Context;
+pub(crate) use context::STOPPED;
+pub use row::{CfaRule, RegisterRule, Row, Span};
+use rule::Field;
+pub use rule::Rule;
+
 use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
@@ -24,6 +32,15 @@ pub type Native = aarch64::Aarch64;
 /// The [`Architecture`] that this is compiled for.
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
+
+/// Captures the caller's instruction pointer, stack pointer and callee-saved registers.
+///
+/// Walk from the result before the calling function returns. Signal-safe, and makes no system call.
+#[inline(always)]
+#[must_use]
+pub fn getcontext() -> Context {
+    machine::capture()
+}
 
 /// [`X86_64`](x86_64::X86_64) or [`Aarch64`](aarch64::Aarch64), for code that is generic over a
 /// cursor's architecture. Its functions are signal-safe. What it inherits is not part of the API.

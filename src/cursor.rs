@@ -1,17 +1,22 @@
 //! The cursor. A step finds the rule for the frame's instruction pointer, and follows it.
 
+#[allow(unsafe_code)]
+mod control;
+mod frames;
+
 use std::fmt;
 
-use crate::arch::{Arch, Native, Role};
-use crate::cache::{Part, Rule, lookup};
-use crate::cfi::{self, ProcInfo};
-use crate::context::Context;
+pub use frames::Frames;
+
+use crate::arch::{Arch, Context, Native, Role, Rule};
+use crate::cache::Part;
+use crate::cfi::ProcInfo;
 use crate::error::Error;
-use crate::frame::{FoundBy, Frames};
+use crate::frame::{FoundBy, Frame};
 use crate::registers::{Location, Register};
 use crate::space::{Space, ThisProcess};
-use crate::state::State;
-use crate::step::{guess, packed, row, signal, stub};
+use crate::step::state::State;
+use crate::step::{guess, lookup, packed, row, signal, stub};
 
 /// A position on a stack: one frame, with its registers.
 ///
@@ -74,7 +79,7 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     #[inline(always)]
     pub fn step(&mut self) -> Result<bool, Error> {
         // Nearly always, the rule is in the cache and says all.
-        match packed::step_at_hand(&mut self.frame, &self.space) {
+        match packed::step_cached(&mut self.frame, &self.space) {
             Some(()) => Ok(true),
             None => step_by_rule(&mut self.frame, &self.space),
         }
@@ -102,10 +107,18 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     }
 
     /// True if the frame was interrupted at [`ip`](Self::ip). Otherwise it is in the call that ends
-    /// there, and `ip() - 1` is the address to look up in debug information.
+    /// there.
     #[inline]
     pub fn ip_is_exact(&self) -> bool {
         self.frame.is_exact
+    }
+
+    /// The address at which to look up this frame's name, line or module.
+    ///
+    /// That is `ip() - 1` for a frame that is in a call, since a call can be the last instruction
+    /// of its procedure. It is [`ip`](Self::ip) itself for an interrupted frame and a signal frame.
+    pub fn lookup_address(&self) -> u64 {
+        self.frame.pc().lookup_address(|| self.is_signal_frame())
     }
 
     /// How this frame was found.
@@ -169,18 +182,27 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
 
     /// The range, LSDA and personality of this frame's procedure, from its CFI.
     pub fn proc_info(&self) -> Result<ProcInfo, Error> {
-        cfi::proc_info(&self.space, self.code_address())
+        let address = self.lookup_address();
+        self.space
+            .with_table(address, |table| table.proc_info(address, |at| self.space.read_data(at)))
+    }
+
+    /// This frame as a value.
+    #[inline]
+    pub fn frame(&self) -> Frame {
+        Frame {
+            ip: self.ip(),
+            sp: self.sp(),
+            ip_is_exact: self.ip_is_exact(),
+            found_by: self.found_by(),
+            is_guessed: self.is_guessed(),
+            is_signal_frame: self.is_signal_frame(),
+        }
     }
 
     /// An iterator over this frame and its callers.
     pub fn frames(self) -> Frames<S, A> {
         Frames::new(self)
-    }
-
-    /// An address inside this frame's procedure. Nothing calls a signal trampoline, so the byte
-    /// before its return address is another procedure's.
-    pub(crate) fn code_address(&self) -> u64 {
-        if self.is_signal_frame() { self.ip() } else { self.frame.pc().instruction() }
     }
 }
 

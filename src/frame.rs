@@ -1,11 +1,15 @@
-//! Frames as plain values, and an iterator over them.
+//! A frame as a plain value.
 
-use std::iter::FusedIterator;
+mod line;
 
-use crate::arch::{Arch, Native};
-use crate::cursor::UnwindCursor;
-use crate::error::Error;
-use crate::space::{Space, ThisProcess};
+pub use line::FrameLine;
+#[cfg(feature = "symbolize")]
+pub(crate) use line::InModule;
+pub(crate) use line::Marks;
+
+#[cfg(doc)]
+use crate::UnwindCursor;
+use crate::pc::Pc;
 
 /// How a frame was found. Signal-safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,50 +44,19 @@ pub struct Frame {
     pub found_by: FoundBy,
     /// See [`UnwindCursor::is_guessed`].
     pub is_guessed: bool,
+    /// See [`UnwindCursor::is_signal_frame`].
+    pub is_signal_frame: bool,
 }
 
-/// The iterator of [`UnwindCursor::frames`]. If the walk fails, the error is its last item.
-/// Signal-safe.
-#[derive(Clone, Debug)]
-pub struct Frames<S: Space = ThisProcess, A: Arch = Native> {
-    cursor: UnwindCursor<S, A>,
-    stage: Stage,
-}
+impl Frame {
+    /// See [`UnwindCursor::lookup_address`].
+    pub fn lookup_address(&self) -> u64 {
+        Pc { address: self.ip, is_exact: self.ip_is_exact }.lookup_address(|| self.is_signal_frame)
+    }
 
-#[derive(Clone, Copy, Debug)]
-enum Stage {
-    First,
-    Later,
-    Ended,
-}
-
-impl<S: Space, A: Arch> Frames<S, A> {
-    pub(crate) fn new(cursor: UnwindCursor<S, A>) -> Self {
-        Self { cursor, stage: Stage::First }
+    /// Shows it as the frame with this number.
+    pub fn line<'a>(&self, number: usize) -> FrameLine<'a> {
+        let Self { ip, ip_is_exact, is_guessed, is_signal_frame, .. } = *self;
+        FrameLine::new(Some(number), ip, Marks { ip_is_exact, is_guessed, is_signal_frame })
     }
 }
-
-impl<S: Space, A: Arch> Iterator for Frames<S, A> {
-    type Item = Result<Frame, Error>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        let moved = match self.stage {
-            Stage::First => Ok(true),
-            Stage::Later => self.cursor.step(),
-            Stage::Ended => Ok(false),
-        };
-        self.stage = if moved == Ok(true) { Stage::Later } else { Stage::Ended };
-        let cursor = &self.cursor;
-        let frame = || Frame {
-            ip: cursor.ip(),
-            sp: cursor.sp(),
-            ip_is_exact: cursor.ip_is_exact(),
-            found_by: cursor.found_by(),
-            is_guessed: cursor.is_guessed(),
-        };
-        moved.map(|moved| moved.then(frame)).transpose()
-    }
-}
-
-impl<S: Space, A: Arch> FusedIterator for Frames<S, A> {}

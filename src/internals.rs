@@ -1,14 +1,14 @@
-//! The engine's parts, for this repository's tests, fuzzers and benchmarks. They may change at any time.
+//! The engine's parts, for this repository's fuzzers and benchmarks, and the uncached walk that its
+//! tests compare with. They may change at any time.
 
-pub use crate::arch::{Arch, Link};
-pub use crate::cache::Rule;
-pub use crate::cfi::{Bytes, CfaRule, RegisterRule, Row, SearchTable, Table};
+pub use crate::arch::{Arch, Row};
+pub use crate::cfi::{Bytes, FdeIndex, Table};
+pub use crate::elf::symbols::{ElfSymbol, SymbolIndex};
 pub use crate::space::Space;
-pub use crate::symbols::{ElfSymbol, Symbol, SymbolIndex};
 
+use crate::arch::Rule;
 use crate::cache::{Alias, RuleCache};
-use crate::registers::RegisterMask;
-use crate::space::{Tenure, ThisProcess};
+use crate::space::{Permanence, ThisProcess};
 use crate::{Context, Error, Register, UnwindCursor};
 
 /// This process without its cache: every step reads the tables and applies a whole row.
@@ -22,13 +22,7 @@ pub fn uncached_cursor(context: &Context) -> UnwindCursor<Uncached> {
 
 /// Empties this process's rule cache.
 pub fn clear_rule_cache() {
-    crate::space::local::rules::clear();
-}
-
-/// How many nodes the longest search among the registered generated code visits.
-pub fn generated_code_depth() -> usize {
-    let read = crate::space::local::generated::update(|tree| Err(crate::jit::depth(tree)));
-    read.err().unwrap_or(0)
+    crate::cache::local::clear();
 }
 
 /// A core file from memory, whose files are looked for under `sysroot`.
@@ -40,17 +34,7 @@ pub fn read_core(bytes: Vec<u8>, sysroot: &std::path::Path) -> Option<crate::rem
 
 /// The two rules for a row at an interrupted instruction.
 pub fn pack<A: Arch>(row: &Row<A>) -> (Rule, Rule) {
-    crate::step::packed::pack(row, true)
-}
-
-/// What a row says of a register, if it mentions it.
-pub fn rule_of<A: Arch>(row: &Row<A>, register: Register) -> Option<RegisterRule> {
-    row.described.contains(register).then(|| row.registers[register.index()])
-}
-
-/// The registers in a set.
-pub fn members<A: Arch>(mask: RegisterMask) -> std::collections::HashSet<Register> {
-    mask.iter::<A>().collect()
+    crate::step::pack::pack(row, true)
 }
 
 /// The value of a DWARF expression. An error of `None` blames the expression itself.
@@ -90,8 +74,8 @@ impl Space for Uncached {
         None
     }
 
-    fn tenure(&self, _: u64) -> Tenure {
-        Tenure::Unknown
+    fn permanence(&self, _: u64) -> Permanence {
+        Permanence::Unknown
     }
 
     fn checked_aliases(&self) -> impl Iterator<Item = Alias> {

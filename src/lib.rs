@@ -17,14 +17,18 @@ pub mod __internals;
 mod arch;
 mod cache;
 mod cfi;
-mod context;
 #[cfg(feature = "crash")]
 pub mod crash;
 mod cursor;
 mod demangle;
+mod elf;
 mod error;
 mod frame;
 pub mod jit;
+mod mappings;
+mod names;
+#[cfg(feature = "symbolize")]
+mod objects;
 mod pc;
 #[cfg(feature = "profile")]
 pub mod profile;
@@ -36,12 +40,12 @@ pub mod remote;
 mod signals;
 mod sort;
 mod space;
-mod state;
 mod step;
 #[cfg(feature = "symbolize")]
 pub mod symbolize;
-mod symbols;
 mod sync;
+#[allow(unsafe_code)]
+mod sys;
 mod text;
 mod trace;
 
@@ -53,16 +57,15 @@ pub use arch::aarch64 as native;
 #[cfg(target_arch = "x86_64")]
 #[doc(no_inline)]
 pub use arch::x86_64 as native;
-pub use arch::{Architecture, Native, aarch64, x86_64};
+pub use arch::{Architecture, Context, Native, aarch64, getcontext, x86_64};
 pub use cfi::ProcInfo;
-pub use context::{Context, getcontext};
-pub use cursor::UnwindCursor;
+pub use cursor::{Frames, UnwindCursor};
 pub use demangle::demangle;
 pub use error::Error;
-pub use frame::{FoundBy, Frame, Frames};
+pub use frame::{FoundBy, Frame, FrameLine};
+pub use names::{Module, ProcName, preload_names, proc_name};
 pub use registers::{Location, Register};
 pub use space::{CursorSpace, ThisProcess};
-pub use symbols::{Module, ProcName, preload_names, proc_name};
 pub use trace::{Trace, TraceEnd, trace, trace_from};
 
 // C clients copy a cursor bytewise into libunwind's `unw_cursor_t`, and never destroy it.

@@ -21,4 +21,11 @@ impl Pc {
     pub(crate) fn instruction(self) -> u64 {
         self.address.wrapping_sub(u64::from(!self.is_exact))
     }
+
+    /// An address inside the frame's procedure. Nothing calls a signal trampoline, so the byte
+    /// before its return address is another procedure's.
+    #[inline]
+    pub(crate) fn lookup_address(self, is_signal_frame: impl FnOnce() -> bool) -> u64 {
+        if self.is_exact || is_signal_frame() { self.address } else { self.instruction() }
+    }
 }

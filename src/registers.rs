@@ -1,13 +1,10 @@
-//! The names of registers, sets of them, and the places where they are kept.
+//! Registers, sets of them, and the places where they are kept.
 
-use std::fmt;
-
-use crate::arch::{Arch, aarch64, x86_64};
-
-/// A register, such as [`x86_64::RBX`] or [`aarch64::X19`]. Its methods are signal-safe.
+/// A register, such as [`x86_64::RBX`](crate::x86_64::RBX) or [`aarch64::X19`](crate::aarch64::X19).
+/// Its methods are signal-safe.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Register {
-    family: Family,
+    pub(crate) family: Family,
     index: u8,
 }
 
@@ -22,45 +19,10 @@ impl Register {
         Self { family, index }
     }
 
-    /// Its name in lower case, such as `"rbx"`.
-    pub fn name(self) -> &'static str {
-        self.description().0
-    }
-
-    /// Its number in its architecture's DWARF ABI.
-    pub fn dwarf_number(self) -> u16 {
-        self.description().1
-    }
-
-    fn description(self) -> (&'static str, u16) {
-        match self.family {
-            Family::X86_64 => x86_64::DESCRIPTIONS[self.index()],
-            Family::Aarch64 => aarch64::DESCRIPTIONS[self.index()],
-        }
-    }
-
     /// Its position in its architecture's list of registers.
     #[inline(always)]
     pub(crate) const fn index(self) -> usize {
         self.index as usize
-    }
-
-    #[inline(always)]
-    pub(crate) fn of<A: Arch>(self) -> Result<Self, crate::Error> {
-        let belongs = self.family == A::IP.family && self.index() < A::REGISTERS.len();
-        if belongs { Ok(self) } else { Err(crate::Error::ForeignRegister(self)) }
-    }
-}
-
-impl fmt::Display for Register {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl fmt::Debug for Register {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 
@@ -149,14 +111,5 @@ impl RegisterMask {
     #[inline(always)]
     pub(crate) const fn contains(self, register: Register) -> bool {
         self.0 >> register.index & 1 != 0
-    }
-
-    pub(crate) fn iter<A: Arch>(self) -> impl Iterator<Item = Register> {
-        let mut left = self.0;
-        std::iter::from_fn(move || {
-            let register = A::REGISTERS.get(left.trailing_zeros() as usize)?;
-            left &= left - 1;
-            Some(*register)
-        })
     }
 }

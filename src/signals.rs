@@ -6,6 +6,8 @@ use std::io;
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
+pub(crate) use crate::sys::thread_id;
+
 /// The signals that an instruction can raise. Blocking one only makes it fatal.
 pub(crate) const FAULTS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
@@ -99,11 +101,6 @@ pub(crate) fn keeping_errno<T>(body: impl FnOnce() -> T) {
 
 pub(crate) fn check(status: impl Into<i64>) -> io::Result<i64> {
     Some(status.into()).filter(|&status| status >= 0).ok_or_else(io::Error::last_os_error)
-}
-
-pub(crate) fn thread_id() -> u32 {
-    // SAFETY: No memory is involved.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// Of the calling thread, padded with zeros.

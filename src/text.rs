@@ -9,7 +9,6 @@ use std::path::Path;
 pub(crate) struct Text<'a>(pub &'a [u8]);
 
 impl<'a> Text<'a> {
-    #[allow(dead_code, reason = "only some features print paths")]
     pub fn path(path: &'a Path) -> Self {
         Self(path.as_os_str().as_bytes())
     }
@@ -21,6 +20,15 @@ impl fmt::Display for Text<'_> {
             Printable(f).write_str(chunk.valid())?;
             escape(chunk.invalid(), f)
         })
+    }
+}
+
+/// Displays bytes as pairs of hexadecimal digits, without allocating.
+pub(crate) struct Hex<'a>(pub &'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 

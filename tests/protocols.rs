@@ -93,9 +93,16 @@ fn a_try_lock_keeps_readers_from_a_writer() {
     fn write((lock, cell): &Guarded) {
         lock.exclude().inspect(|_| cell.with_mut(drop));
     }
+    fn write_then_read((lock, cell): &Guarded) {
+        if let Some(exclusive) = lock.exclude() {
+            cell.with_mut(drop);
+            let _shared = exclusive.downgrade();
+            cell.with(drop);
+        }
+    }
     model(
         || (try_lock::TryLock { state: zero(()) }, UnsafeCell::new(0)),
-        &[read, write, write],
+        &[read, write, write_then_read],
         |(lock, _)| assert!(lock.exclude().is_some()),
     );
 }

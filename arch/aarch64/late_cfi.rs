@@ -2,8 +2,7 @@
 //! end, and an epilogue not at all.
 
 use super::{Aarch64, SP, X29, X30};
-use crate::arch::Arch;
-use crate::cfi::{CfaRule, RegisterRule, Row};
+use crate::arch::{Arch, CfaRule, RegisterRule, Row};
 use crate::registers::Register;
 
 /// Longer than any prologue or epilogue, in instructions.

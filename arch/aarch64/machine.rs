@@ -4,10 +4,8 @@ use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
 use super::{ALL, Aarch64, D8, PC, VG, X1, signal};
-use crate::arch::Arch;
-use crate::context::Context;
+use crate::arch::{Arch, Context};
 use crate::registers::{Register, RegisterMask};
-use crate::space::local::auxiliary_value;
 
 /// What `libc::getcontext` stores and a caller can rely on.
 pub(crate) const GETCONTEXT_SAVES: RegisterMask = Aarch64::PRESERVED.without(VG);
@@ -267,14 +265,16 @@ pub(crate) fn address_mask() -> u64 {
     stripped | KERNEL_BIT
 }
 
-/// A register that belongs to the thread, not to a frame: the vector length.
-pub(crate) fn thread_register(register: Register) -> Option<u64> {
-    (register == VG && auxiliary_value(libc::AT_HWCAP) & libc::HWCAP_SVE != 0).then(|| {
-        let granules: u64;
-        // SAFETY: This is `cntd x0`, and the processor has SVE.
-        unsafe {
-            asm!(".inst 0x04e0e3e0", out("x0") granules, options(nostack, nomem, preserves_flags))
-        };
-        granules
-    })
+/// A register that belongs to the thread, not to a frame: the vector length. `capabilities` gives
+/// `AT_HWCAP`.
+pub(crate) fn thread_register(register: Register, capabilities: fn() -> u64) -> Option<u64> {
+    if register != VG || capabilities() & libc::HWCAP_SVE == 0 {
+        return None;
+    }
+    let granules: u64;
+    // SAFETY: This is `cntd x0`, and the processor has SVE.
+    unsafe {
+        asm!(".inst 0x04e0e3e0", out("x0") granules, options(nostack, nomem, preserves_flags))
+    };
+    Some(granules)
 }

@@ -13,9 +13,7 @@ mod stubs;
 
 pub use registers::*;
 
-use super::{Arch, Call, Layout, Link, Save, Stub};
-use crate::cache::Rule;
-use crate::cfi::Row;
+use super::{Arch, Call, Layout, Link, Row, Rule, Save, Stub};
 use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 

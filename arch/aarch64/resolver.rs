@@ -2,7 +2,7 @@
 //! header has pushed. Taken at its word, it puts every caller's frame that much too low.
 
 use super::{Aarch64, SP, X30};
-use crate::cfi::{CfaRule, RegisterRule, Row};
+use crate::arch::{CfaRule, RegisterRule, Row};
 use crate::pc::Pc;
 
 const PUSHED: i32 = 16;

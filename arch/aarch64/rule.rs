@@ -13,8 +13,7 @@
 //! [`Order`].
 
 use super::{ALL, Aarch64, D8, PC, X19, X29};
-use crate::arch::{Layout, Link, Save};
-use crate::cache::{Field, Rule};
+use crate::arch::{Field, Layout, Link, Rule, Save};
 use crate::registers::{Register, RegisterMask};
 
 const SAVES_X30: Field = Field::new(0, 1);

@@ -5,8 +5,7 @@ use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
 use super::{ALL, X86_64};
-use crate::arch::Arch;
-use crate::context::Context;
+use crate::arch::{Arch, Context};
 use crate::registers::{Register, RegisterMask};
 
 /// What `libc::getcontext` stores and a caller can rely on.
@@ -225,6 +224,6 @@ pub(crate) fn address_mask() -> u64 {
 }
 
 /// A register that belongs to the thread, not to a frame. There is none.
-pub(crate) fn thread_register(_: Register) -> Option<u64> {
+pub(crate) fn thread_register(_: Register, _: fn() -> u64) -> Option<u64> {
     None
 }

@@ -12,8 +12,7 @@
 //! `(ip, sp, rbp) = (*(rbp + 8), rbp + 16, *rbp)`.
 
 use super::{R12, R13, R14, R15, RBP, RBX, RIP, X86_64};
-use crate::arch::{Arch, Layout, Link, Save};
-use crate::cache::{Field, Rule};
+use crate::arch::{Arch, Field, Layout, Link, Rule, Save};
 use crate::registers::{Register, RegisterMask};
 
 const FRAME_POINTER: Field = Field::new(6, 3);

@@ -39,7 +39,7 @@ impl Alias {
     }
 
     #[inline(always)]
-    pub(super) fn translate(self, pc: Pc) -> Pc {
+    pub(crate) fn translate(self, pc: Pc) -> Pc {
         Pc { address: pc.address.wrapping_add_signed(i64::from(self.distance) << GRAIN_BITS), ..pc }
     }
 

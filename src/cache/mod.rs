@@ -4,19 +4,16 @@
 //! code will ever have, so its rules become unreachable with it.
 
 mod alias;
-pub(crate) mod lookup;
-mod rule;
+pub(crate) mod local;
 mod set;
 
 use std::sync::atomic::{self, AtomicU64};
 
 pub use alias::Alias;
 pub(crate) use alias::Aliases;
-pub(crate) use rule::Field;
-pub use rule::Rule;
 use set::{Entry, Set, TAG_BITS, WAYS};
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Rule};
 use crate::pc::Pc;
 
 const SET_BITS: u32 = 15;
@@ -41,7 +38,7 @@ pub(crate) enum Part {
 /// The place comes from the address's low bits, not from a hash. That saves a multiplication on
 /// the path from one frame to the next, and keeps neighbouring code in the same lines and pages.
 #[derive(Clone, Copy)]
-struct Key {
+pub(crate) struct Key {
     home: usize,
     tag: u64,
 }
@@ -49,7 +46,7 @@ struct Key {
 impl Key {
     /// An address that is misaligned or too high gets a tag that no entry can hold.
     #[inline(always)]
-    fn new<A: Arch>(pc: Pc, is_alias: bool, part: Part) -> Self {
+    pub fn new<A: Arch>(pc: Pc, is_alias: bool, part: Part) -> Self {
         // An entry for each four bytes of code: hardly any call is shorter.
         let finer_bits = 2 - A::ALIGNMENT_BITS;
         let in_set_bits = finer_bits + WAYS.ilog2();
@@ -75,10 +72,25 @@ impl RuleCache {
         Self { entries: [const { AtomicU64::new(0) }; WAYS << SET_BITS] }
     }
 
-    /// The entry in the place where that for `key` most likely is.
+    /// The rule for `pc`, if its entry is in the place where it most likely is. `aliases` are those
+    /// of the unloadable code that is known to be still there.
+    ///
+    /// The next frame waits only for the entry's load. Whether that is the right entry is checked
+    /// meanwhile, behind a branch.
     #[inline(always)]
-    fn at_home(&self, key: Key) -> Entry {
-        Entry::load(&self.entries[key.home])
+    pub(crate) fn at_home<A: Arch, I: Iterator<Item = Alias>>(
+        &self,
+        pc: Pc,
+        part: Part,
+        aliases: impl FnOnce() -> I,
+    ) -> Option<Rule> {
+        let key = Key::new::<A>(pc, false, part);
+        let entry = Entry::load(&self.entries[key.home]);
+        let is_aliased = || {
+            Alias::translate_by_any(aliases(), pc)
+                .is_some_and(|pc| entry.has_tag(Key::new::<A>(pc, true, part).tag))
+        };
+        (entry.has_tag(key.tag) || is_aliased()).then(|| Rule::from_bits(entry.value()))
     }
 
     /// Where the entry for `pc` most likely is.
@@ -93,12 +105,12 @@ impl RuleCache {
     }
 
     #[inline]
-    fn get(&self, key: Key) -> Option<Rule> {
+    pub(crate) fn get(&self, key: Key) -> Option<Rule> {
         self.set_of(key).get(key.tag).map(Rule::from_bits)
     }
 
     #[inline]
-    fn insert(&self, key: Key, rule: Rule) {
+    pub(crate) fn insert(&self, key: Key, rule: Rule) {
         if key.tag >> TAG_BITS == 0 {
             self.set_of(key).insert(key.home % WAYS, key.tag, rule.bits());
         }

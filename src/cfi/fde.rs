@@ -23,11 +23,12 @@ pub(super) struct Cie<'a> {
     pub instructions: Bytes<'a>,
     has_augmentation_data: bool,
     lsda_encoding: DwEhPe,
-    personality: Option<Pointer>,
+    /// The encoding and the address of that pointer.
+    personality: Option<(DwEhPe, u64)>,
 }
 
 /// The CFI of one procedure.
-pub struct Fde<'a> {
+pub(super) struct Fde<'a> {
     pub(super) cie: Cie<'a>,
     pub(super) instructions: Bytes<'a>,
     range: Range<u64>,
@@ -47,7 +48,7 @@ pub(super) fn next_entry<'a>(frames: &mut Bytes<'a>) -> Option<Bytes<'a>> {
 
 impl<'a> Cie<'a> {
     #[inline(always)]
-    fn parse(frames: Bytes<'a>, address: u64) -> Option<Self> {
+    pub fn parse(frames: Bytes<'a>, address: u64) -> Option<Self> {
         let mut entry = next_entry(&mut frames.starting_at(address)?)?;
         let (id, version) = (u32::from_le_bytes(entry.array()?), entry.byte()?);
         if id != 0 || !matches!(version, 1 | 3) {
@@ -71,15 +72,19 @@ impl<'a> Cie<'a> {
             personality: None,
         };
         if let [first, letters @ ..] = augmentation {
-            cie.has_augmentation_data = *first == b'z';
-            let mut data = cie.instructions.block().filter(|_| cie.has_augmentation_data)?;
+            if *first != b'z' {
+                return None;
+            }
+            cie.has_augmentation_data = true;
+            let mut data = cie.instructions.block()?;
             for letter in letters {
                 match letter {
                     b'R' => cie.address_encoding = DwEhPe(data.byte()?),
                     b'L' => cie.lsda_encoding = DwEhPe(data.byte()?),
                     b'P' => {
                         let encoding = DwEhPe(data.byte()?);
-                        cie.personality = Some(data.pointer(encoding)?);
+                        cie.personality = Some((encoding, data.address()));
+                        data.pointer(encoding)?;
                     }
                     b'S' => cie.is_signal_frame = true,
                     // The B key, and a tagged stack: neither changes how a frame is read.
@@ -121,7 +126,22 @@ impl<'a> Fde<'a> {
         self.lsda
     }
 
-    pub(super) fn personality(&self) -> Option<Pointer> {
-        self.cie.personality
+    pub(super) fn personality(&self, frames: Bytes<'_>) -> Option<Pointer> {
+        let (encoding, address) = self.cie.personality?;
+        frames.starting_at(address)?.pointer(encoding)
     }
+}
+
+/// Adjusts a CIE that is copied to `distance` bytes lower. Its personality is the one pointer in it
+/// that may count from its own place.
+#[cfg(feature = "remote")]
+pub(crate) fn move_cie(cie: &mut [u8], distance: u64) -> Option<()> {
+    let (encoding, offset) = Cie::parse(Bytes::new(0, cie), 0)?.personality?;
+    if encoding.application() == dw::DW_EH_PE_pcrel {
+        let mut field = Bytes::new(0, cie).starting_at(offset)?;
+        let moved = field.number(encoding)?.wrapping_add(distance).to_le_bytes();
+        let field = offset as usize..field.address() as usize;
+        cie[field].iter_mut().zip(moved).for_each(|(place, byte)| *place = byte);
+    }
+    Some(())
 }

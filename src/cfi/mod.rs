@@ -6,15 +6,14 @@ pub(crate) mod expression;
 mod fde;
 mod input;
 mod program;
-mod row;
+mod scan;
 mod table;
 
+#[cfg(feature = "remote")]
+pub(crate) use fde::move_cie;
 pub use input::Bytes;
-pub use row::{CfaRule, RegisterRule, Row, Span};
-pub use table::{SearchTable, Table};
-
-use crate::error::Error;
-use crate::space::Space;
+pub(crate) use scan::find_eh_frame;
+pub use table::{FdeIndex, Table};
 
 /// What a procedure's CFI says of it. Signal-safe.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,20 +25,4 @@ pub struct ProcInfo {
     pub lsda: Option<u64>,
     /// The address of the routine that reads the LSDA, such as `__gxx_personality_v0`.
     pub personality: Option<u64>,
-}
-
-pub(crate) fn proc_info(space: &impl Space, address: u64) -> Result<ProcInfo, Error> {
-    let follow = |pointer: Option<gimli::Pointer>| match pointer {
-        None | Some(gimli::Pointer::Direct(0)) => Ok(None),
-        Some(gimli::Pointer::Direct(address)) => Ok(Some(address)),
-        Some(gimli::Pointer::Indirect(slot)) => space.read(slot).map(Some),
-    };
-    space.with_table(address, |table| {
-        let fde = table.fde(address)?;
-        Ok(ProcInfo {
-            range: fde.range(),
-            lsda: follow(fde.lsda())?,
-            personality: follow(fde.personality())?,
-        })
-    })
 }

@@ -3,9 +3,9 @@
 use gimli::constants as dw;
 use gimli::{DwCfa, Pointer};
 
+use super::Bytes;
 use super::fde::{Cie, Fde};
-use super::{Bytes, CfaRule, RegisterRule, Row, Span};
-use crate::arch::Arch;
+use crate::arch::{Arch, CfaRule, RegisterRule, Row, Span};
 use crate::registers::{Register, RegisterMask};
 
 /// Compilers remember one state at a time. Each level can cost a pass over the instructions.
@@ -25,7 +25,10 @@ pub(super) fn run<A: Arch>(
     target: u64,
     row: &mut Row<A>,
 ) -> Option<()> {
-    let cie = Some(&fde.cie).filter(|cie| cie.instructions.data().len() <= MAX_INITIAL_BYTES)?;
+    let cie = &fde.cie;
+    if cie.instructions.data().len() > MAX_INITIAL_BYTES {
+        return None;
+    }
     let location = fde.range().start;
     row.return_address = A::from_dwarf(cie.return_address)?;
     (row.is_signal_frame, row.start) = (cie.is_signal_frame, location);
@@ -197,7 +200,8 @@ impl<A: Arch> Program<'_, A> {
     /// A register of `None` is one that is not tracked.
     #[inline]
     fn set(&mut self, register: Option<Register>, rule: RegisterRule) {
-        if let Some(register) = register.filter(|_| self.skip_depth == 0)
+        if let Some(register) = register
+            && self.skip_depth == 0
             && !matches!(self.source, Source::CieFor(wanted) if wanted != register)
         {
             self.row.set(register, rule);

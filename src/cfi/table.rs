@@ -1,11 +1,11 @@
 //! Finding the FDE for an address.
 
-use gimli::DwEhPe;
 use gimli::constants as dw;
+use gimli::{DwEhPe, Pointer};
 
 use super::fde::{self, Fde};
-use super::{Bytes, Row, Span};
-use crate::arch::Arch;
+use super::{Bytes, ProcInfo};
+use crate::arch::{Arch, Row, Span};
 use crate::error::Error;
 use crate::sort::sort_by_low_half;
 
@@ -15,13 +15,15 @@ pub struct Table<'a> {
     /// The section. It may run on past its end.
     pub frames: Bytes<'a>,
     /// Its FDEs in order.
-    pub search: SearchTable<'a>,
+    pub search: FdeIndex<'a>,
+    /// Added to the addresses in those two, it gives the addresses at run time.
+    pub bias: u64,
 }
 
 /// Sorted pairs of 32-bit offsets, to a procedure and to its FDE. Linkers put one in
 /// `.eh_frame_hdr`, and where they have not we build the same.
 #[derive(Clone, Copy)]
-pub struct SearchTable<'a> {
+pub struct FdeIndex<'a> {
     pairs: &'a [[u8; 8]],
     code_base: u64,
     fde_base: u64,
@@ -30,12 +32,13 @@ pub struct SearchTable<'a> {
 impl<'a> Table<'a> {
     /// The FDE that covers `address`.
     #[inline(always)]
-    pub fn fde(&self, address: u64) -> Result<Fde<'a>, Error> {
-        let nearest = self.search.nearest(address).ok_or(Error::NoUnwindInfo(address))?;
+    fn fde(&self, address: u64) -> Result<Fde<'a>, Error> {
+        let unbiased = address.wrapping_sub(self.bias);
+        let nearest = self.search.nearest(unbiased).ok_or(Error::NoUnwindInfo(address))?;
         let entry =
             self.frames.starting_at(nearest).and_then(|mut rest| fde::next_entry(&mut rest));
         match entry.and_then(|entry| Fde::parse(self.frames, entry)) {
-            Some(fde) if fde.range().contains(&address) => Ok(fde),
+            Some(fde) if fde.range().contains(&unbiased) => Ok(fde),
             Some(_) => Err(Error::NoUnwindInfo(address)),
             None => Err(Error::BadUnwindInfo(address)),
         }
@@ -49,9 +52,40 @@ impl<'a> Table<'a> {
         row: &mut Row<A>,
     ) -> Result<std::ops::Range<u64>, Error> {
         let fde = self.fde(address)?;
-        super::program::run(&fde, self.frames.address(), address, row)
+        super::program::run(&fde, self.frames.address(), address.wrapping_sub(self.bias), row)
             .ok_or(Error::BadUnwindInfo(address))?;
-        Ok(fde.range())
+        row.start = row.start.wrapping_add(self.bias);
+        Ok(self.range_of(&fde))
+    }
+
+    /// The range of the procedure that holds `address`.
+    #[inline(never)]
+    pub(crate) fn procedure(&self, address: u64) -> Result<std::ops::Range<u64>, Error> {
+        Ok(self.range_of(&self.fde(address)?))
+    }
+
+    /// `read` follows the pointers that are kept elsewhere.
+    pub(crate) fn proc_info(
+        &self,
+        address: u64,
+        read: impl Fn(u64) -> Result<u64, Error>,
+    ) -> Result<ProcInfo, Error> {
+        let follow = |pointer: Option<Pointer>| match pointer {
+            None | Some(Pointer::Direct(0)) => Ok(None),
+            Some(Pointer::Direct(address)) => Ok(Some(address.wrapping_add(self.bias))),
+            Some(Pointer::Indirect(slot)) => read(slot.wrapping_add(self.bias)).map(Some),
+        };
+        let fde = self.fde(address)?;
+        Ok(ProcInfo {
+            range: self.range_of(&fde),
+            lsda: follow(fde.lsda())?,
+            personality: follow(fde.personality(self.frames))?,
+        })
+    }
+
+    #[inline(always)]
+    fn range_of(&self, fde: &Fde<'_>) -> std::ops::Range<u64> {
+        fde.range().start.wrapping_add(self.bias)..fde.range().end.wrapping_add(self.bias)
     }
 
     /// The code of an expression in a row of this table.
@@ -60,7 +94,7 @@ impl<'a> Table<'a> {
     }
 }
 
-impl<'a> SearchTable<'a> {
+impl<'a> FdeIndex<'a> {
     /// Reads an `.eh_frame_hdr`: the address of `.eh_frame`, and the search table if it has one
     /// in the usual encoding.
     #[inline]

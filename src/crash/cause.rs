@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::fmt;
 
 use crate::signals::FAULTS;
-use crate::space::local::is_readable;
+use crate::sys::is_readable;
 use crate::{Context, native};
 
 /// Each with the meanings of its codes, from 1.

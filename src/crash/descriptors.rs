@@ -87,33 +87,6 @@ pub(super) fn read_start(path: &CStr, buffer: &mut [u8]) -> io::Result<usize> {
     read(open(path, libc::O_RDONLY)?.as_raw_fd(), buffer)
 }
 
-/// `opendir` would allocate.
-pub(super) fn list_directory(path: &CStr, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    /// Where a `linux_dirent64` has its length and its name.
-    const LENGTH: usize = 16;
-    const NAME: usize = 19;
-    let (directory, mut buffer) = (open(path, libc::O_DIRECTORY)?, [0u8; 4096]);
-    loop {
-        // SAFETY: The kernel writes within the buffer.
-        let len = unsafe {
-            libc::syscall(
-                libc::SYS_getdents64,
-                directory.as_raw_fd(),
-                buffer.as_mut_ptr(),
-                buffer.len(),
-            )
-        };
-        let mut entries = &buffer[..check(len)? as usize];
-        if entries.is_empty() {
-            return Ok(());
-        }
-        while entries.len() > NAME {
-            visit(CStr::from_bytes_until_nul(&entries[NAME..]).unwrap_or_default().to_bytes());
-            entries = &entries[u16::from_le_bytes([entries[LENGTH], entries[LENGTH + 1]]).into()..];
-        }
-    }
-}
-
 /// Waits until one of `events` is possible, or for `limit`.
 pub(super) fn wait_for(descriptor: RawFd, events: libc::c_short, limit: Duration) {
     let (mut watched, mut limit) =

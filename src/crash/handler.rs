@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::cause::Cause;
+use super::error::InstallError;
 use super::report::{Limits, Occasion, Request};
 use super::session::{self, Turn};
-use super::settings::{InstallError, Settings};
+use super::settings::Settings;
 use super::{descriptors, memory, threads};
 use crate::Context;
 use crate::signals::{self, Action, FAULTS, Timer};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::descriptors;
-use super::settings::InstallError;
+use super::error::InstallError;
 use crate::signals::{self, check};
 
 pub(super) struct Helper {

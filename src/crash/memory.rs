@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// As large as any page.
 const GUARD: usize = 64 << 10;
 const ALTERNATE_STACK: usize = 128 << 10;
-/// Twice what demangling can take.
-const REPORT_STACK: usize = 2 << 20;
+/// Twice what demangling and the lists of threads and modules can take.
+const REPORT_STACK: usize = 4 << 20;
 const TEXT: usize = 16 << 20;
 
 /// Memory that is touched only as it is used, above a guard.

@@ -8,9 +8,11 @@
 //! The handler neither allocates nor locks. Afterwards, the signal does what it would have done
 //! without it. `docs/crashes.md` shows a report.
 
+mod builder;
 mod cause;
 #[allow(unsafe_code)]
 mod descriptors;
+mod error;
 #[allow(unsafe_code)]
 mod handler;
 #[allow(unsafe_code)]
@@ -28,8 +30,9 @@ mod threads;
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+pub use builder::Builder;
+pub use error::InstallError;
 pub use memory::install_alternate_stack;
-pub use settings::{Builder, InstallError};
 
 use crate::{Context, getcontext};
 use output::Sink;

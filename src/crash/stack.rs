@@ -1,12 +1,16 @@
 //! One stack of a report, and the modules that all of them have met.
 
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
 use super::output::Output;
-use crate::text::Text;
-use crate::{Module, UnwindCursor, demangle};
+use crate::text::{Hex, Text};
+use crate::{Module, ProcName, UnwindCursor, demangle};
 
 /// The longest cycle of calls that is recognised.
 const MAX_PERIOD: usize = 32;
@@ -15,8 +19,10 @@ const INNERMOST: usize = 256;
 const OUTERMOST: usize = 64;
 
 pub(super) struct StackPrinter {
-    modules: ArrayVec<Module, 512>,
-    buffer: [u8; 16 << 10],
+    /// Their first addresses, in order. By default, the kernel lets a process map no more.
+    modules: ArrayVec<u64, { 1 << 14 }>,
+    name: [u8; 16 << 10],
+    path: LatestPath,
 }
 
 /// The addresses of the latest frames, newest last.
@@ -46,19 +52,24 @@ impl History {
 
 impl StackPrinter {
     pub fn new() -> Self {
-        Self { modules: ArrayVec::new(), buffer: [0; 16 << 10] }
+        let path = LatestPath { module: None, bytes: ArrayVec::new() };
+        Self { modules: ArrayVec::new(), name: [0; 16 << 10], path }
     }
 
     pub fn print(&mut self, mut cursor: UnwindCursor, out: &mut Output<'_>) {
         // A stack that has overflowed can have millions of frames.
         let allow = out.allow;
-        let show_progress = |number: usize| (number % 4096 == 4095).then(|| allow(Duration::ZERO));
+        let show_progress = |number: usize| {
+            if number % 4096 == 4095 {
+                allow(Duration::ZERO);
+            }
+        };
         let count_from = |cursor: &UnwindCursor| {
             cursor
                 .clone()
                 .frames()
                 .enumerate()
-                .inspect(|&(number, _)| _ = show_progress(number))
+                .inspect(|&(number, _)| show_progress(number))
                 .count()
         };
         let mut total = None;
@@ -89,45 +100,66 @@ impl StackPrinter {
             let step = cursor.step();
             if step != Ok(true) {
                 end_gap(next_to_print, number + 1, cycle, out);
-                return step.map_or_else(
-                    |error| writeln!(out, "    ... the walk stops here: {error}"),
-                    drop,
-                );
+                if let Err(error) = step {
+                    writeln!(out, "    ... the walk stops here: {error}");
+                }
+                return;
             }
         }
     }
 
     fn print_frame(&mut self, number: usize, cursor: &UnwindCursor, out: &mut Output<'_>) {
-        write!(out, "#{number} {:#018x}", cursor.ip());
-        if let Ok(name) = cursor.proc_name(&mut self.buffer) {
-            let more = if name.is_truncated() { "..." } else { "" };
-            write!(out, " {}{more}+{:#x}", demangle(name.raw()), name.offset());
+        let mut line = cursor.frame().line(number);
+        let name = cursor.proc_name(&mut self.name).map(WithOffset);
+        if let Ok(name) = &name {
+            line = line.name(name);
         }
         if let Ok(module) = cursor.module() {
-            write!(out, " [{}+{:#x}]", self.path(&module), module.relative_address(cursor.ip()));
-            if !self.modules.contains(&module) {
-                let _ = self.modules.try_push(module);
+            let start = module.range().start;
+            if let Err(at) = self.modules.binary_search(&start) {
+                let _ = self.modules.try_insert(at, start);
             }
+            line = line.module(self.path.of(&module), module.relative_address(cursor.ip()));
         }
-        let marks = [
-            (cursor.ip_is_exact(), "interrupted"),
-            (cursor.is_guessed(), "guessed"),
-            (cursor.is_signal_frame(), "signal frame"),
-        ];
-        marks.iter().filter(|(applies, _)| *applies).for_each(|(_, mark)| write!(out, " ({mark})"));
-        writeln!(out);
-    }
-
-    fn path(&mut self, module: &Module) -> Text<'_> {
-        module.path(&mut self.buffer).map_or(Text(b"?"), Text::path)
+        writeln!(out, "{line}");
     }
 
     pub fn print_build_ids(&mut self, out: &mut Output<'_>) {
         writeln!(out);
-        for module in std::mem::take(&mut self.modules) {
-            write!(out, "build-id {}", if module.build_id().is_none() { "none" } else { "" });
-            module.build_id().unwrap_or_default().iter().for_each(|byte| write!(out, "{byte:02x}"));
-            writeln!(out, " [{}]", self.path(&module));
+        for module in self.modules.drain(..).filter_map(|start| Module::containing(start).ok()) {
+            let path = Text::path(self.path.of(&module));
+            match module.build_id() {
+                Some(id) => writeln!(out, "build-id {} [{path}]", Hex(id)),
+                None => writeln!(out, "build-id none [{path}]"),
+            }
+            (out.allow)(Duration::ZERO);
         }
+    }
+}
+
+/// Neighbouring frames are mostly in the same module, and a path can take system calls.
+struct LatestPath {
+    module: Option<Module>,
+    bytes: ArrayVec<u8, { libc::PATH_MAX as usize }>,
+}
+
+impl LatestPath {
+    fn of(&mut self, module: &Module) -> &Path {
+        if self.module.as_ref() != Some(module) {
+            self.module = Some(module.clone());
+            self.bytes = ArrayVec::from([b'?'; libc::PATH_MAX as usize]);
+            let len = module.path(&mut self.bytes).map_or(1, |path| path.as_os_str().len());
+            self.bytes.truncate(len);
+        }
+        OsStr::from_bytes(&self.bytes).as_ref()
+    }
+}
+
+struct WithOffset<'a>(ProcName<'a>);
+
+impl fmt::Display for WithOffset<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let more = if self.0.is_truncated() { "..." } else { "" };
+        write!(f, "{}{more}+{:#x}", demangle(self.0.raw()), self.0.offset())
     }
 }

@@ -77,13 +77,12 @@ pub(super) fn stop(is_wanted: bool) -> Others {
     let round = ROUND.load(Relaxed).wrapping_add(2) | 1;
     let mut others = Others { ids: ArrayVec::new(), gap: None, round, asked_at: Instant::now() };
     let own = signals::thread_id();
-    let note = |name: &[u8]| {
-        let id = str::from_utf8(name).ok().and_then(|name| name.parse().ok());
-        if id.is_some_and(|id| id != own && others.ids.try_push(id).is_err()) {
+    let note = |id: u32| {
+        if id != own && others.ids.try_push(id).is_err() {
             others.gap = Some("there are too many to list");
         }
     };
-    if is_wanted && descriptors::list_directory(c"/proc/self/task", note).is_err() {
+    if is_wanted && crate::sys::threads::list(c"/proc/self/task", note).is_err() {
         others.gap = Some("/proc/self/task cannot be read");
     }
     ANSWERS

@@ -15,19 +15,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[allow(unsafe_code)]
+pub(crate) mod registry;
 mod tree;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-#[cfg(feature = "__internals")]
-pub(crate) use tree::depth;
-pub(crate) use tree::{Node, Tree};
-
 use crate::cache::Alias;
-use crate::cfi::{Bytes, SearchTable, Table};
-use crate::space::local::{ALIASES, generated};
+use crate::cache::local::ALIASES;
+use crate::cfi::{Bytes, FdeIndex, Table};
 
 /// A description of generated code, to be [registered](Self::register). Not signal-safe.
 #[derive(Clone, Debug)]
@@ -101,7 +99,7 @@ impl GeneratedCode {
         code.index_fdes()?;
         code.sort_names()?;
         code.alias = ALIASES.allocate(start..end);
-        generated::update(|tree| {
+        registry::update(|tree| {
             match tree.as_ref().and_then(|root| root.overlapping(start, end - 1)) {
                 Some(other) => Err(RegistrationError::Overlap(other.range.clone())),
                 None => Ok(tree::insert(tree, Arc::new(code))),
@@ -113,7 +111,7 @@ impl GeneratedCode {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let Ok(()) = generated::update(|tree| {
+        let Ok(()) = registry::update(|tree| {
             Ok::<_, std::convert::Infallible>(tree::remove(tree, self.start))
         });
     }
@@ -125,8 +123,8 @@ impl Code {
     }
 
     fn index_fdes(&mut self) -> Result<(), RegistrationError> {
-        let mut words = vec![0; SearchTable::words_to_build(self.frames())];
-        let count = SearchTable::build(self.frames(), self.range.start, &mut words);
+        let mut words = vec![0; FdeIndex::words_to_build(self.frames())];
+        let count = FdeIndex::build(self.frames(), self.range.start, &mut words);
         self.search_table = words[..count].to_vec();
         let has_fde = self.table().search.nearest(self.range.end - 1).is_some();
         if has_fde || self.eh_frame.is_empty() { Ok(()) } else { Err(RegistrationError::NoFde) }
@@ -147,7 +145,11 @@ impl Code {
 
     pub(crate) fn table(&self) -> Table<'_> {
         let frames = self.frames();
-        Table { frames, search: SearchTable::built(frames, self.range.start, &self.search_table) }
+        Table {
+            frames,
+            search: FdeIndex::built(frames, self.range.start, &self.search_table),
+            bias: 0,
+        }
     }
 
     /// The start and name of the procedure that holds `address`.

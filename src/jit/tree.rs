@@ -49,11 +49,6 @@ pub(super) fn remove(tree: &Tree, start: u64) -> Tree {
     join(&below, &above)
 }
 
-#[cfg(feature = "__internals")]
-pub(crate) fn depth(tree: &Tree) -> usize {
-    tree.as_ref().map_or(0, |node| 1 + depth(&node.below).max(depth(&node.above)))
-}
-
 /// The code that starts below `start`, and that which starts above it.
 fn split(tree: &Tree, start: u64) -> (Tree, Tree) {
     let Some(node) = tree else { return (None, None) };
@@ -78,5 +73,22 @@ fn join(low: &Tree, high: &Tree) -> Tree {
             root.with_children(root.below.clone(), join(&root.above, high))
         }
         (_, Some(root)) => root.with_children(join(low, &root.below), root.above.clone()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::jit::GeneratedCode;
+
+    fn depth(tree: &Tree) -> usize {
+        tree.as_ref().map_or(0, |node| 1 + depth(&node.below).max(depth(&node.above)))
+    }
+
+    #[test]
+    fn code_that_comes_in_order_leaves_the_depth_logarithmic() {
+        let code = |number: u64| Arc::new(GeneratedCode::new(16 * number..16 * number + 12).0);
+        let tree = (0..1 << 13).fold(None, |tree, number| insert(&tree, code(number)));
+        assert!((13..=4 * 13).contains(&depth(&tree)));
     }
 }

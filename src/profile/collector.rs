@@ -102,7 +102,9 @@ impl Collector {
                     cut_short += count;
                     profile.label("(cut short)")
                 }
-                (address, Home::File(module, binary)) => profile.locate_in(address, module, binary),
+                (address, Home::File(module, binary)) => {
+                    profile.locate_in(address, module, &binary)
+                }
                 (address, Home::NoFile) => profile.locate_generated(address),
                 (address, Home::Unknown) => profile.label(&format!("{address:#x}")),
             };

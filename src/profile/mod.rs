@@ -11,6 +11,7 @@
 //! ```
 
 mod collector;
+#[allow(unsafe_code)]
 mod modules;
 mod output;
 mod profiler;

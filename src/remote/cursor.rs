@@ -5,15 +5,13 @@ use std::fmt;
 
 use super::{AddressSpace, RemoteModule, read_word};
 use crate::arch::Architecture;
-use crate::cache::{Alias, Aliases, RuleCache};
+use crate::cache::{Alias, RuleCache};
 use crate::cfi::Table;
-use crate::space::{Space, Tenure};
+use crate::space::{Permanence, Space};
 use crate::{Context, Error, ProcName, Register, UnwindCursor};
 
-/// Every module has an alias of its own, so all spaces can share a cache. Keys differ in form
-/// between the architectures, though.
+/// All spaces share a cache, but keys differ in form between the architectures.
 static RULES: [RuleCache; 2] = [const { RuleCache::new() }; 2];
-pub(super) static ALIASES: Aliases = Aliases::new();
 
 /// An [`AddressSpace`] as one walk sees it: the first parameter of a
 /// [remote cursor](UnwindCursor::remote)'s type. Not signal-safe.
@@ -44,14 +42,14 @@ impl<S: AddressSpace + Clone, A: Architecture> UnwindCursor<Remote<S>, A> {
 
     /// The module that holds this frame's code.
     pub fn module(&self) -> Result<RemoteModule, Error> {
-        let address = self.code_address();
+        let address = self.lookup_address();
         self.space().module_at(address).ok_or(Error::NoModule(address))
     }
 
     /// The name of this frame's procedure, copied into `buffer`, with the offset of
     /// [`ip`](Self::ip) in it.
     pub fn proc_name<'a>(&self, buffer: &'a mut [u8]) -> Result<ProcName<'a>, Error> {
-        let address = self.code_address();
+        let address = self.lookup_address();
         self.module().map_err(|_| Error::NoName(address))?.name_for(address, self.ip(), buffer)
     }
 }
@@ -73,8 +71,8 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         use_table: impl FnOnce(&Table<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let module = self.space.module_at(address);
-        let frames = module.as_ref().and_then(|module| module.frames_for(address, &self.space));
-        use_table(&frames.ok_or(Error::NoUnwindInfo(address))?.table())
+        let table = module.as_ref().and_then(|module| module.table_for(address, &self.space));
+        use_table(&table.ok_or(Error::NoUnwindInfo(address))?)
     }
 
     fn is_entry_point(&self, address: u64) -> bool {
@@ -85,14 +83,12 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         Some(self.rules)
     }
 
-    fn tenure(&self, address: u64) -> Tenure {
-        let alias = self.space.module_at(address).and_then(|module| module.alias());
-        let Some(alias) = alias.filter(|alias| alias.covers(address)) else {
-            return Tenure::Unknown;
-        };
+    fn permanence(&self, address: u64) -> Permanence {
+        let alias = self.space.module_at(address).and_then(|module| module.alias_at(address));
+        let Some(alias) = alias else { return Permanence::Unknown };
         let [first, second, third, _] = self.checked.get();
         self.checked.set([alias, first, second, third]);
-        Tenure::Transient(alias)
+        Permanence::Transient(alias)
     }
 
     fn checked_aliases(&self) -> impl Iterator<Item = Alias> {

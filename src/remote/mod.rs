@@ -18,8 +18,10 @@
 
 mod core_file;
 mod cursor;
-mod layout;
+mod discovery;
 mod module;
+mod module_map;
+mod placement;
 mod process;
 mod registers;
 mod search_table;

@@ -1,84 +1,82 @@
-//! A file, or other code, as it is loaded in some address space.
+//! A module of some address space: its ranges, its bias and its object.
 
 use std::fmt;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use object::LittleEndian as Le;
-use object::elf;
-use object::read::elf::ProgramHeader;
+use object::elf::{ET_EXEC, PF_W, PT_GNU_EH_FRAME, PT_INTERP};
 
-use super::AddressSpace;
-use super::cursor::ALIASES;
-use super::layout::Headers;
-use crate::cache::Alias;
-use crate::symbolize::elf::Elf;
-use crate::symbolize::frames::Frames;
-use crate::symbolize::names::Names;
-use crate::symbolize::{Binary, FileError, FileErrorKind, SearchPaths};
+use super::{AddressSpace, placement};
+use crate::cache::{Alias, Aliases};
+use crate::cfi::{Bytes, FdeIndex, Table};
+use crate::elf::{Identity, Segment, Segments, Source};
+use crate::mappings::Mapping;
+use crate::objects::{
+    Binary, ElfFile, FileError, FileErrorKind, Frames, Names, Registry, SearchPaths, get_or_build,
+};
 use crate::{Error, ProcName};
 
+/// Every module has aliases of its own, so all spaces can share a cache.
+static ALIASES: Aliases = Aliases::new();
+/// The tables that have been copied from some process's memory, for want of the file.
+static COPIED_FRAMES: Registry<Identity, Frames> = Registry::new();
+
 /// Code at some addresses, with its unwind tables and names. These are read when first needed, and
-/// clones share them. Not signal-safe.
+/// shared with every other module that has the same file. Not signal-safe.
 #[derive(Clone)]
 pub struct RemoteModule(Arc<Inner>);
 
 struct Inner {
     description: Description,
-    alias: Option<Alias>,
-    file: OnceLock<Result<Arc<Elf>, FileError>>,
-    debug_file: OnceLock<Option<Arc<Elf>>>,
-    eh_frame: OnceLock<Option<Frames>>,
-    debug_frame: OnceLock<Option<Frames>>,
+    /// One for each range.
+    aliases: Vec<Option<Alias>>,
+    file: OnceLock<Result<ElfFile, FileError>>,
+    debug_file: OnceLock<Option<ElfFile>>,
+    copied_frames: OnceLock<Option<Arc<Frames>>>,
     names: OnceLock<Option<Names>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Description {
-    pub range: Range<u64>,
+    /// In order.
+    pub ranges: Vec<Range<u64>>,
     pub bias: u64,
-    /// With the build ID that the address space holds.
     pub binary: Binary,
-    /// Whether only the path says that the file is the right one.
-    pub is_unchecked: bool,
-    /// Ways to the file that are better than its path.
-    pub shortcuts: Vec<PathBuf>,
-    /// Whether the file at its path is known to be another.
-    pub is_deleted: bool,
+    /// False if only its path says that the file is the right one.
+    pub is_checked: bool,
     pub search: Arc<SearchPaths>,
-    /// As the address space holds them.
-    pub headers: Option<Headers>,
+    /// As the address space holds them. Empty if it does not.
+    pub segments: Vec<Segment>,
+    pub identity: Option<Identity>,
 }
 
 impl Description {
-    pub fn new(range: Range<u64>, bias: u64, binary: Binary, search: Arc<SearchPaths>) -> Self {
-        let (is_unchecked, shortcuts, is_deleted, headers) = Default::default();
-        Self { range, bias, binary, is_unchecked, shortcuts, is_deleted, search, headers }
-    }
-
-    fn open(&self) -> Result<Arc<Elf>, FileError> {
-        let (path, id) = (self.binary.path(), self.binary.build_id());
-        let by_shortcut = self.shortcuts.iter().find_map(|shortcut| {
-            let file =
-                Elf::new(&self.search.in_sysroot(path), crate::symbolize::elf::map(shortcut).ok()?)
-                    .ok()?;
-            id.is_none_or(|id| file.check_build_id(id).is_ok()).then(|| Arc::new(file))
-        });
-        match by_shortcut {
-            Some(file) => Ok(file),
-            None if self.is_deleted && id.is_none() => {
-                Err(FileError::new(path, FileErrorKind::NotFound, "deleted"))
-            }
-            None => self.search.open(&self.binary, &mut Vec::new()),
+    pub fn new(
+        ranges: Vec<Range<u64>>,
+        bias: u64,
+        binary: Binary,
+        search: Arc<SearchPaths>,
+    ) -> Self {
+        Self {
+            ranges,
+            bias,
+            binary,
+            is_checked: true,
+            search,
+            segments: Vec::new(),
+            identity: None,
         }
     }
 }
 
 impl RemoteModule {
     pub(super) fn new(description: Description) -> Self {
-        let alias = ALIASES.allocate(description.range.clone());
-        let (file, debug_file, eh_frame, debug_frame, names) = Default::default();
-        Self(Arc::new(Inner { description, alias, file, debug_file, eh_frame, debug_frame, names }))
+        let aliases =
+            description.ranges.iter().map(|range| ALIASES.allocate(range.clone())).collect();
+        let (file, debug_file, copied_frames, names) = Default::default();
+        Self(Arc::new(Inner { description, aliases, file, debug_file, copied_frames, names }))
     }
 
     /// The module of which `mapping` is an executable part, from `file_offset` on. That is what
@@ -90,29 +88,17 @@ impl RemoteModule {
         search: &SearchPaths,
     ) -> Result<Self, FileError> {
         let file = search.open(binary, &mut Vec::new())?;
-        let mapped_end = file_offset.saturating_add(mapping.end.saturating_sub(mapping.start));
-        let code = file.loads().find(|load| {
-            let (start, len) = load.file_range(Le);
-            load.p_flags(Le).contains(elf::PF_X)
-                && start < mapped_end
-                && file_offset < start.saturating_add(len)
-        });
-        let cause = format_args!("it has no code at offset {file_offset:#x}");
         let code =
-            code.ok_or_else(|| FileError::new(binary.path(), FileErrorKind::OtherBuild, cause))?;
-        let bias = mapping
-            .start
-            .wrapping_sub(file_offset)
-            .wrapping_add(code.p_offset(Le))
-            .wrapping_sub(code.p_vaddr(Le));
-        let mut description = Description::new(
-            mapping,
-            bias,
-            Binary::opened(binary.path(), file),
-            Arc::new(search.clone()),
-        );
-        description.is_unchecked = binary.build_id().is_none();
-        Ok(Self::new(description))
+            Mapping { is_executable: true, ..Mapping::new(mapping.clone(), file_offset, b"") };
+        let places = placement::candidates(0, file.segments(), &[&code], |_| false);
+        let Some(place) = places.iter().find(|place| place.has_code) else {
+            let cause = format_args!("it has no code at offset {file_offset:#x}");
+            return Err(FileError::new(binary.path(), FileErrorKind::OtherBuild, cause));
+        };
+        let opened = Binary::opened(binary.path(), &file);
+        let description =
+            Description::new(vec![mapping], place.bias, opened, Arc::new(search.clone()));
+        Ok(Self::new(Description { is_checked: binary.build_id().is_some(), ..description }))
     }
 
     /// An ELF image that has no file, such as the vDSO, and that was loaded whole at `start`.
@@ -122,14 +108,12 @@ impl RemoteModule {
         image: Vec<u8>,
     ) -> Result<Self, FileError> {
         let range = start..start.saturating_add(image.len() as u64);
-        let file = Arc::new(Elf::new(name.as_ref(), image)?);
-        let bias = start.wrapping_sub(file.lowest_address());
-        Ok(Self::new(Description::new(
-            range,
-            bias,
-            Binary::opened(name.as_ref(), file),
-            Arc::default(),
-        )))
+        let file = ElfFile::from_image(name.as_ref(), image)?;
+        let (bias, binary) = (
+            start.wrapping_sub(file.segments().extent().start),
+            Binary::opened(name.as_ref(), &file),
+        );
+        Ok(Self::new(Description::new(vec![range], bias, binary, Arc::default())))
     }
 
     /// Code without a file or names, such as a JIT's, with a copy of the `.eh_frame` that is at
@@ -137,9 +121,10 @@ impl RemoteModule {
     #[must_use]
     pub fn from_eh_frame(code: Range<u64>, address: u64, eh_frame: Vec<u8>) -> Self {
         let (name, frames) =
-            (Path::new("[generated]"), Frames::copied(address, eh_frame, code.start));
-        let module = Self::new(Description::new(code, 0, Binary::new(name, None), Arc::default()));
-        module.0.eh_frame.get_or_init(|| Some(frames));
+            (Path::new("[generated]"), Frames::indexed(address, eh_frame, code.start));
+        let module =
+            Self::new(Description::new(vec![code], 0, Binary::new(name, None), Arc::default()));
+        module.0.copied_frames.get_or_init(|| Some(Arc::new(frames)));
         module.without_file(FileError::new(name, FileErrorKind::NotFound, "it has no file"))
     }
 
@@ -149,19 +134,32 @@ impl RemoteModule {
     }
 
     /// The same code, read from `file`.
-    pub(super) fn with_file(&self, file: Arc<Elf>) -> Result<Self, FileError> {
-        let known = &self.0.description;
-        known.binary.build_id().map_or(Ok(()), |id| file.check_build_id(id))?;
-        let binary = Binary::opened(&file.path.clone(), file);
+    pub(super) fn with_file(&self, file: &ElfFile) -> Result<Self, FileError> {
+        if let Some(id) = self.build_id() {
+            file.check_build_id(id)?;
+        }
         Ok(Self::new(Description {
-            is_unchecked: known.is_unchecked,
-            ..Description::new(self.range(), known.bias, binary, known.search.clone())
+            binary: Binary::opened(&file.path, file),
+            ..self.0.description.clone()
         }))
     }
 
-    /// Its addresses.
+    /// From its first address to its last. Other things may lie between its segments.
     pub fn range(&self) -> Range<u64> {
-        self.0.description.range.clone()
+        match self.ranges() {
+            [] => 0..0,
+            [only] => only.clone(),
+            [first, .., last] => first.start..last.end,
+        }
+    }
+
+    /// Whether `address` is in one of its segments.
+    pub fn contains(&self, address: u64) -> bool {
+        self.ranges().iter().any(|range| range.contains(&address))
+    }
+
+    pub(super) fn ranges(&self) -> &[Range<u64>] {
+        &self.0.description.ranges
     }
 
     /// `address` as the file has it.
@@ -174,14 +172,18 @@ impl RemoteModule {
         self.0.description.binary.path()
     }
 
+    pub(super) fn build_id(&self) -> Option<&[u8]> {
+        self.0.description.binary.build_id()
+    }
+
     /// Its file, for a [`Symbolizer`](crate::symbolize::Symbolizer), or why that cannot be had.
     pub fn binary(&self) -> Result<Binary, FileError> {
-        self.file().map(|file| Binary::opened(self.path(), file.clone())).map_err(Clone::clone)
+        self.file().map(|file| Binary::opened(self.path(), file)).map_err(Clone::clone)
     }
 
     /// False if the file was taken for its path alone, with no build ID to check it by.
     pub fn is_checked(&self) -> bool {
-        !self.0.description.is_unchecked
+        self.0.description.is_checked
     }
 
     /// The name of the procedure that holds `address`, copied into `buffer`. Names come from the
@@ -196,9 +198,9 @@ impl RemoteModule {
         ip: u64,
         buffer: &'a mut [u8],
     ) -> Result<ProcName<'a>, Error> {
-        let names = self.0.names.get_or_init(|| {
-            let file = self.file().ok()?;
-            let debug = if file.has_section(".symtab") { None } else { self.debug_file().cloned() };
+        let names = get_or_build(&self.0.names, || {
+            let file = self.intact_file()?;
+            let debug = if file.has_section(".symtab") { None } else { self.debug_file() };
             Some(Names::new(file.clone(), debug, &mut Vec::new()))
         });
         let symbol = names.as_ref().and_then(|names| names.find(self.relative_address(address)));
@@ -210,57 +212,92 @@ impl RemoteModule {
         ))
     }
 
-    fn file(&self) -> Result<&Arc<Elf>, &FileError> {
-        self.0.file.get_or_init(|| self.0.description.open()).as_ref()
+    fn file(&self) -> Result<&ElfFile, &FileError> {
+        let Description { binary, search, .. } = &self.0.description;
+        get_or_build(&self.0.file, || search.open(binary, &mut Vec::new())).as_ref()
     }
 
-    fn debug_file(&self) -> Option<&Arc<Elf>> {
-        let find = || self.0.description.search.debug_file(self.file().ok()?, &mut Vec::new());
-        self.0.debug_file.get_or_init(find).as_ref()
+    fn intact_file(&self) -> Option<&ElfFile> {
+        self.file().ok().filter(|file| file.check_intact().is_ok())
     }
 
-    pub(super) fn alias(&self) -> Option<Alias> {
-        self.0.alias
+    /// Whether the file that it has opened has been written to since.
+    pub(super) fn is_overwritten(&self) -> bool {
+        matches!(self.0.file.get(), Some(Ok(file)) if file.is_overwritten())
+    }
+
+    fn debug_file(&self) -> Option<&ElfFile> {
+        let find = || self.0.description.search.debug_file(self.intact_file()?, &mut Vec::new());
+        get_or_build(&self.0.debug_file, find).as_ref()
+    }
+
+    pub(super) fn alias_at(&self, address: u64) -> Option<Alias> {
+        self.0.aliases.iter().flatten().copied().find(|alias| alias.covers(address))
     }
 
     /// The table that covers `address`.
-    pub(super) fn frames_for(&self, address: u64, space: &impl AddressSpace) -> Option<&Frames> {
-        let Description { bias, headers, range, .. } = &self.0.description;
-        let in_memory = || headers.as_ref()?.copy_frames(*bias, range.start, space);
-        let eh_frame = self.0.eh_frame.get_or_init(|| {
-            self.file().ok().and_then(|file| Frames::eh_frame(file, *bias)).or_else(in_memory)
-        });
-        let covers =
-            |frames: &&Frames| !matches!(frames.table().fde(address), Err(Error::NoUnwindInfo(_)));
-        eh_frame.as_ref().filter(covers).or_else(|| {
-            let read = |file: &Arc<Elf>| Frames::debug_frame(file, *bias);
-            self.0
-                .debug_frame
-                .get_or_init(|| read(self.file().ok()?).or_else(|| read(self.debug_file()?)))
-                .as_ref()
+    pub(super) fn table_for(&self, address: u64, space: &impl AddressSpace) -> Option<Table<'_>> {
+        let (bias, file) = (self.0.description.bias, self.file().ok());
+        let in_memory = || {
+            let frames = get_or_build(&self.0.copied_frames, || self.copy_frames(space));
+            Some(frames.as_ref()?.table(&[], bias))
+        };
+        if let Some(table) = file.and_then(|file| file.eh_frame(bias)).or_else(in_memory)
+            && !matches!(table.procedure(address), Err(Error::NoUnwindInfo(_)))
+        {
+            return Some(table);
+        }
+        file?.debug_frame(bias).or_else(|| self.debug_file()?.debug_frame(bias))
+    }
+
+    fn copy_frames(&self, space: &impl AddressSpace) -> Option<Arc<Frames>> {
+        /// Several times the largest `.eh_frame` of a browser.
+        const MAX_LEN: u64 = 256 << 20;
+        let Description { bias, segments, identity, .. } = &self.0.description;
+        if let Some(frames) = identity.and_then(|identity| COPIED_FRAMES.get(&identity)) {
+            return Some(frames);
+        }
+        let (segments, mut start) = (Segments(segments), [0; 12]);
+        let header = segments.find(PT_GNU_EH_FRAME)?.p_vaddr.get(Le);
+        space.read(header.wrapping_add(*bias), &mut start).ok()?;
+        let section =
+            segments.readable_from(FdeIndex::from_header(Bytes::new(header, &start))?.0)?;
+        let (address, len) =
+            (section.start.wrapping_add(*bias), (section.end - section.start).min(MAX_LEN));
+        // A length that is not there must cost no memory.
+        space.read(address.checked_add(len - 1)?, &mut [0]).ok()?;
+        let mut copy = vec![0; len as usize];
+        space.read(address, &mut copy).ok()?;
+        let frames = Frames::indexed(section.start, copy, segments.extent().start);
+        Some(match identity {
+            Some(identity) => COPIED_FRAMES.share(*identity, frames, |_| true),
+            None => Arc::new(frames),
         })
     }
 
     /// Eight bytes of what the file has and a process does not change.
     pub(super) fn read_file(&self, address: u64) -> Option<u64> {
-        let file = self.file().ok()?;
-        file.loads().filter(|load| !load.p_flags(Le).contains(elf::PF_W)).find_map(|load| {
-            let offset = self.relative_address(address).checked_sub(load.p_vaddr(Le))?;
-            Some(u64::from_le_bytes(
-                *load.data(Le, file.bytes()).ok()?.get(offset as usize..)?.first_chunk()?,
-            ))
-        })
+        let (file, in_file) = (self.intact_file()?, self.relative_address(address));
+        let load =
+            file.segments().loads().find(|load| Segments::range_of(load).contains(&in_file))?;
+        let inside = in_file - load.p_vaddr.get(Le);
+        if Segments::has(load, PF_W) || load.p_filesz.get(Le) - inside < 8 {
+            return None;
+        }
+        let bytes = file.bytes();
+        Some(u64::from_le_bytes(
+            *bytes.bytes(load.p_offset.get(Le).checked_add(inside)?, 8)?.first_chunk()?,
+        ))
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {
+        let Ok(file) = self.file() else { return false };
         let is_loader =
             self.path().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"));
-        self.file().is_ok_and(|file| {
-            let header = file.parsed().elf_header();
-            let is_program = header.e_type.get(Le) == elf::ET_EXEC || file.has_section(".interp");
-            let distance = self.relative_address(address).wrapping_sub(header.e_entry.get(Le));
-            (is_loader || is_program) && distance < crate::space::ENTRY_REACH
-        })
+        let is_program =
+            file.header().e_type.get(Le) == ET_EXEC || file.segments().find(PT_INTERP).is_some();
+        let distance = self.relative_address(address).wrapping_sub(file.header().e_entry.get(Le));
+        (is_loader || is_program) && distance < crate::space::ENTRY_REACH
     }
 }
 
@@ -268,10 +305,4 @@ impl fmt::Debug for RemoteModule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "RemoteModule({:?}, {:#x?})", self.path(), self.range())
     }
-}
-
-/// The one of `modules`, which are in order, that holds `address`.
-pub(super) fn find(modules: &[RemoteModule], address: u64) -> Option<RemoteModule> {
-    let started = modules.partition_point(|module| module.range().start <= address);
-    modules[..started].last().filter(|module| module.range().contains(&address)).cloned()
 }

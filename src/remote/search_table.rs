@@ -1,11 +1,9 @@
 //! One procedure's CFI, fetched through an `.eh_frame_hdr` that is in the address space.
 
-use gimli::constants as dw;
-use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader};
-
 use super::{AddressSpace, RemoteModule};
 use crate::Error;
-use crate::symbolize::frames::Frames;
+use crate::cfi::move_cie;
+use crate::objects::Frames;
 
 /// Where the search table of an `.eh_frame_hdr` is. Signal-safe.
 #[derive(Clone, Copy, Debug)]
@@ -70,9 +68,10 @@ impl SearchTable {
         let mut cie = entry(space, cie_address)?.ok_or(damaged)?;
         *link = (cie.len() as u32 + 4).to_le_bytes();
         let copy_address = fde_address.wrapping_sub(cie.len() as u64);
-        move_personality(&mut cie, cie_address.wrapping_sub(copy_address));
+        move_cie(&mut cie, cie_address.wrapping_sub(copy_address));
         let copy = [cie, fde].concat();
-        let code = Frames::copied(copy_address, copy.clone(), start).table().fde(address)?.range();
+        let code =
+            Frames::indexed(copy_address, copy.clone(), start).table(&[], 0).procedure(address)?;
         Ok(RemoteModule::from_eh_frame(code, copy_address, copy))
     }
 }
@@ -85,22 +84,4 @@ fn entry(space: &impl AddressSpace, address: u64) -> Result<Option<Vec<u8>>, Err
     let len @ 4..MAX_LEN = u32::from_le_bytes(len) else { return Ok(None) };
     let mut bytes = vec![0; 4 + len as usize];
     space.read(address, &mut bytes).map(|()| Some(bytes))
-}
-
-/// That is the one pointer in a CIE that counts from its own place.
-fn move_personality(cie: &mut [u8], distance: u64) -> Option<()> {
-    let mut rest = EndianSlice::new(cie.get(9..)?, LittleEndian);
-    rest.read_null_terminated_slice().ok().filter(|letters| letters.starts_with(b"zP"))?;
-    // The two factors, the return address's column, and the length of the augmentation's data.
-    (0..4).try_for_each(|_| rest.skip_leb128().ok())?;
-    let encoding =
-        Some(DwEhPe(rest.read_u8().ok()?)).filter(|how| how.application() == dw::DW_EH_PE_pcrel)?;
-    let (start, len) = (
-        cie.len() - Reader::len(&rest),
-        if encoding.format() == dw::DW_EH_PE_sdata4 { 4 } else { 8 },
-    );
-    let (field, mut word) = (cie.get_mut(start..start + len)?, [0; 8]);
-    word[..len].copy_from_slice(field);
-    field.copy_from_slice(&u64::from_le_bytes(word).wrapping_add(distance).to_le_bytes()[..len]);
-    Some(())
 }

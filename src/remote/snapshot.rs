@@ -37,6 +37,6 @@ impl AddressSpace for Snapshot<'_> {
     }
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
-        self.modules.iter().rfind(|module| module.range().contains(&address)).cloned()
+        self.modules.iter().rfind(|module| module.contains(address)).cloned()
     }
 }

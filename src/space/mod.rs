@@ -39,8 +39,13 @@ pub trait Space: Clone {
     fn read(&self, address: u64) -> Result<u64, Error>;
 
     /// Like [`Self::read`], but gives up where that would take more than a comparison.
-    fn read_at_hand(&self, address: u64) -> Option<u64> {
+    fn read_if_known(&self, address: u64) -> Option<u64> {
         self.read(address).ok()
+    }
+
+    /// Like [`Self::read`], for an address in a module's data.
+    fn read_data(&self, address: u64) -> Result<u64, Error> {
+        self.read(address)
     }
 
     /// Like [`Self::read`], for an address that is likely to be in code.
@@ -62,9 +67,9 @@ pub trait Space: Clone {
     fn rule_cache(&self) -> Option<&RuleCache>;
 
     /// For how long the code at `address` will be there.
-    fn tenure(&self, address: u64) -> Tenure;
+    fn permanence(&self, address: u64) -> Permanence;
 
-    /// The latest aliases that [`Self::tenure`] has given during this walk.
+    /// The latest aliases that [`Self::permanence`] has given during this walk.
     fn checked_aliases(&self) -> impl Iterator<Item = Alias>;
 
     /// The bits of a return address that are address, not signature.
@@ -76,7 +81,7 @@ pub trait Space: Clone {
 
 /// For how long some code will be where it is, and so how its rules may be cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tenure {
+pub enum Permanence {
     /// As long as the cache.
     Permanent,
     /// It can go, and other code take its place. That code will have another alias.

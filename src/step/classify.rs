@@ -1,9 +1,9 @@
 //! Works out the rule for an address that the cache does not have.
 
-use super::{packed, stub};
-use crate::arch::{Arch, Role};
-use crate::cache::Rule;
-use crate::cfi::{RegisterRule, Row, Table};
+use super::pack::pack;
+use super::stub;
+use crate::arch::{Arch, RegisterRule, Role, Row, Rule};
+use crate::cfi::Table;
 use crate::error::Error;
 use crate::pc::Pc;
 use crate::space::Space;
@@ -24,7 +24,7 @@ pub(crate) fn classify<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
 
     // The kernel and `makecontext` plant return addresses that follow no call. The byte before one
     // is padding or the end of a stranger, so the CFI found there says nothing.
-    let planted = may_be_planted.then(|| stub::recognise::<A>(space, pc)).flatten();
+    let planted = if may_be_planted { stub::recognise::<A>(space, pc) } else { None };
     let special = |rule: Rule| (rule, rule);
     let (link, saves) = match (planted.map(|stub| stub.role), from_cfi) {
         (Some(Role::SignalReturn), _) => special(Rule::SIGNAL_RETURN),
@@ -58,6 +58,6 @@ fn read_table<A: Arch, S: Space>(
     Ok(match row.registers[row.return_address.index()] {
         RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
         _ if row.is_signal_frame || !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
-        _ => packed::pack(&row, pc.is_exact),
+        _ => pack(&row, pc.is_exact),
     })
 }

@@ -1,13 +1,14 @@
 //! The ways that are left where CFI is missing. Each says in `found_by` that it was taken.
 
+use super::lookup;
+use super::state::{Caller, State};
 use super::stub::{self, Recognised};
-use crate::arch::{Arch, Call, Role};
-use crate::cache::{Part, Rule, lookup};
+use crate::arch::{Arch, Call, Role, Rule};
+use crate::cache::Part;
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::space::Space;
-use crate::state::{Caller, State};
 
 /// How far from its start a function is searched for the set-up of a frame record, in bytes.
 const FRAMELESS_REACH: u64 = 512;
@@ -104,7 +105,7 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
                 return Ok(Some((Kind::Record, caller)));
             }
         }
-        Ok(pc.is_exact.then(|| frameless(Kind::Leaf, 0)).flatten())
+        Ok(if pc.is_exact { frameless(Kind::Leaf, 0) } else { None })
     }
 
     fn rule_after_call(&self, address: u64) -> Rule {
@@ -183,9 +184,11 @@ fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl Space) -> Optio
         Rule::SIGNAL_RETURN => super::signal::sp_under_record::<A>(record, caller.sp, space)?,
         Rule::UNPACKED => record.wrapping_sub(super::row::record_height::<A>(pc, space)?),
         rule => {
-            let link = rule.is_packed().then(|| A::link(rule))?;
-            let has_record = !link.from_fp && link.fp.is_saved;
-            has_record.then(|| record.wrapping_add(link.fp.depth).wrapping_sub(link.above_sp))?
+            let link = A::link(rule);
+            if !rule.is_packed() || link.from_fp || !link.fp.is_saved {
+                return None;
+            }
+            record.wrapping_add(link.fp.depth).wrapping_sub(link.above_sp)
         }
     };
     (sp >= caller.sp).then_some(sp)

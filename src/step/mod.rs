@@ -2,11 +2,11 @@
 
 mod classify;
 pub(crate) mod guess;
+pub(crate) mod lookup;
+pub(crate) mod pack;
 pub(crate) mod packed;
 mod progress;
 pub(crate) mod row;
 pub(crate) mod signal;
+pub(crate) mod state;
 pub(crate) mod stub;
-
-pub(crate) use classify::classify;
-pub(crate) use progress::Progress;

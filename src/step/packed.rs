@@ -1,22 +1,22 @@
 //! The fast way: a frame whose layout fits a cached rule.
 
-use crate::arch::{Arch, Layout, Link};
-use crate::cache::{Part, Rule, lookup};
-use crate::cfi::{CfaRule, RegisterRule, Row};
+use super::lookup;
+use super::state::{Caller, State};
+use crate::arch::{Arch, Link, Rule};
+use crate::cache::Part;
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::space::Space;
-use crate::state::{Caller, State};
 
-/// Moves a `frame` that is in a call to its caller, if all that this takes is at hand. It calls
-/// nothing, so that the loop around it keeps its registers.
+/// Moves a `frame` that is in a call to its caller, if its rule is cached and its stack is known
+/// to be readable. It calls nothing, so that the loop around it keeps its registers.
 #[inline(always)]
-pub(crate) fn step_at_hand<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Option<()> {
+pub(crate) fn step_cached<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Option<()> {
     let (pc, cache) = (Pc::after_call(frame.pc().address), space.rule_cache()?);
-    let rule_for = |part: Part| lookup::at_hand::<A>(cache, space, pc, part);
+    let rule_for = |part: Part| lookup::cached::<A>(cache, space, pc, part);
     let rule = rule_for(Part::Link).filter(|_| !frame.is_exact)?;
-    apply(frame, rule, || rule_for(Part::Saves), |address| space.read_at_hand(address), space)
+    apply(frame, rule, || rule_for(Part::Saves), |address| space.read_if_known(address), space)
 }
 
 /// Moves `frame` to its caller. If anything is out of the ordinary, it leaves `frame` alone and
@@ -37,7 +37,10 @@ fn apply<A: Arch>(
     read: impl Fn(u64) -> Option<u64>,
     space: &impl Space,
 ) -> Option<()> {
-    let link = rule.is_packed().then(|| A::link(rule))?;
+    if !rule.is_packed() {
+        return None;
+    }
+    let link = A::link(rule);
     if !A::RECORD_TOPS_FRAME && !link.from_fp && !frame.live.contains(A::SP) {
         return None;
     }
@@ -62,8 +65,10 @@ fn saves_of<A: Arch>(link: Rule, look_up: impl FnOnce() -> Option<Rule>) -> Opti
 /// register. Such a step uses up no stack, so its progress needs checking.
 #[inline]
 fn step_from_leaf<A: Arch>(frame: &mut State<A>, rule: Rule, space: &impl Space) -> Option<()> {
-    let link_register = A::LINK.filter(|_| frame.is_exact && rule.is_packed())?;
-    let link = Some(A::link(rule)).filter(|link| !link.ip.is_saved)?;
+    let (link_register, link) = (A::LINK?, A::link(rule));
+    if !frame.is_exact || !rule.is_packed() || link.ip.is_saved {
+        return None;
+    }
     let saves = saves_of::<A>(rule, || Some(lookup::rule::<A>(space, frame.pc(), Part::Saves)))?;
     let caller = Caller {
         ip: frame.value(link_register, space).ok()? & space.address_mask(),
@@ -100,40 +105,4 @@ pub(crate) fn follow(
     let ip_slot = link.ip.slot(cfa).filter(|&slot| slot >= sp)?;
     let ip = read(ip_slot)? & space.address_mask();
     (ip != 0).then_some(Caller { ip, ip_slot, sp: cfa })
-}
-
-/// The two rules for a row. See [`Arch::pack`].
-#[inline(never)]
-pub(crate) fn pack<A: Arch>(row: &Row<A>, is_exact: bool) -> (Rule, Rule) {
-    match layout(row, is_exact) {
-        Some(layout) => A::pack(&layout),
-        None => (Rule::UNPACKED, Rule::UNPACKED),
-    }
-}
-
-fn layout<A: Arch>(row: &Row<A>, is_exact: bool) -> Option<Layout<A>> {
-    let CfaRule::Offset { base, offset } = row.cfa else { return None };
-    let size = u64::try_from(offset).ok().filter(|size| size % 8 == 0)?;
-    if (base != A::SP && base != A::FP) || row.return_address != A::LINK.unwrap_or(A::IP) {
-        return None;
-    }
-    let mut layout = Layout::<A> { from_fp: base == A::FP, size, depths: A::per_register(0) };
-    for register in row.described.iter::<A>() {
-        let saved_as = if register == row.return_address { A::IP } else { register };
-        if !A::CALLEE_SAVED.contains(register) && register != row.return_address {
-            return None;
-        }
-        match row.registers[register.index()] {
-            RegisterRule::SameValue => {}
-            RegisterRule::Offset(offset) if offset < 0 && offset % 8 == 0 => {
-                layout.depths[saved_as.index()] = offset.unsigned_abs().into();
-            }
-            _ => return None,
-        }
-    }
-    // Epilogues leave rules for slots that they have popped. In a call, those would be overwritten.
-    let slots_are_in_frame =
-        layout.from_fp || layout.depths.as_ref().iter().all(|&depth| depth <= size);
-    let keeps_own_fp = !layout.from_fp || layout.depths[A::FP.index()] != 0;
-    ((is_exact || slots_are_in_frame) && keeps_own_fp).then_some(layout)
 }

@@ -1,8 +1,6 @@
 //! Makes every walk end, without cutting a deep one short.
 
-use crate::arch::Arch;
 use crate::error::Error;
-use crate::state::{Caller, State};
 
 /// Far more signal frames and stack switches than a real stack has.
 const MAX_LEAPS: u32 = 1 << 16;
@@ -18,24 +16,16 @@ pub(crate) struct Progress {
     landmark: (u64, u64),
 }
 
-impl<A: Arch> State<A> {
-    /// Call before moving to `caller`, which `is_exact` if it was interrupted.
+impl Progress {
+    /// Counts a leap from one `(ip, sp)` to another.
     #[inline]
-    pub fn check_progress(&mut self, caller: Caller, is_exact: bool) -> Result<(), Error> {
-        if caller.ip == 0 && !is_exact {
-            return Err(Error::NullReturnAddress);
-        }
-        if caller.ip_slot != 0 && (self.sp()..caller.sp).contains(&caller.ip_slot) {
-            return Ok(());
-        }
-        let (here, there) = ((self.pc().address, self.sp()), (caller.ip, caller.sp));
-        let Progress { leaps, landmark } = &mut self.progress;
-        if there == here || (*leaps > 0 && there == *landmark) || *leaps == MAX_LEAPS {
+    pub fn leap(&mut self, from: (u64, u64), to: (u64, u64)) -> Result<(), Error> {
+        if to == from || (self.leaps > 0 && to == self.landmark) || self.leaps == MAX_LEAPS {
             return Err(Error::NoProgress);
         }
-        *leaps += 1;
-        if leaps.is_power_of_two() {
-            *landmark = there;
+        self.leaps += 1;
+        if self.leaps.is_power_of_two() {
+            self.landmark = to;
         }
         Ok(())
     }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::arch::Arch;
-use crate::cfi::{CfaRule, RegisterRule, Row, Span, Table, expression};
+use super::state::{Caller, State};
+use crate::arch::{Arch, CfaRule, RegisterRule, Row, Span};
+use crate::cfi::{Table, expression};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
 use crate::registers::Register;
 use crate::space::Space;
-use crate::state::{Caller, State};
 
 /// Moves `frame` to its caller, or leaves it alone.
 #[inline(never)]

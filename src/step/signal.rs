@@ -1,9 +1,9 @@
 //! From a signal trampoline to the frame that the signal interrupted.
 
+use super::state::{Caller, State};
 use crate::arch::Arch;
 use crate::error::Error;
 use crate::space::Space;
-use crate::state::{Caller, State};
 
 /// The kernel's layout is ABI, while a trampoline's CFI may be missing or partial, so this reads none.
 #[inline(never)]

@@ -7,23 +7,21 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use elsa::FrozenVec;
-use gimli::{DwarfPackage, DwarfSections, EndianSlice, LittleEndian, SectionId};
+use gimli::{DwarfPackage, DwarfSections, LittleEndian, SectionId};
 
 use super::SourceFrame;
-use super::elf::Elf;
-use super::error::{FileError, FileErrorKind};
-use super::search::{SearchPaths, first_good, path_of, with_suffix};
-use super::units::Units;
+use super::units::{Reader, Units};
+use crate::objects::search::{first_good, path_of, with_suffix};
+use crate::objects::{ElfFile, FileError, FileErrorKind, SearchPaths};
 
-pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Sections<'a> = gimli::Dwarf<Reader<'a>>;
 
 /// Owns the bytes that gimli borrows, and can take more while it does.
 struct Store {
     /// The executable or library, beside which split parts may be.
     binary: PathBuf,
-    main: Arc<Elf>,
-    others: FrozenVec<Arc<Elf>>,
+    main: ElfFile,
+    others: FrozenVec<Box<ElfFile>>,
     inflated: FrozenVec<Vec<u8>>,
 }
 
@@ -43,7 +41,7 @@ self_cell::self_cell!(
 impl Dwarf {
     pub fn load(
         binary: &Path,
-        main: Arc<Elf>,
+        main: ElfFile,
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> Result<Self, FileError> {
@@ -52,7 +50,7 @@ impl Dwarf {
             let load = |file| DwarfSections::load(|id| store.section(file, id, false));
             let supplement = search.supplement(&store.main, notes);
             let supplement =
-                supplement.map(|file| load(store.others.push_get(file))).transpose()?;
+                supplement.map(|file| load(store.others.push_get(Box::new(file)))).transpose()?;
             Ok(Parsed {
                 units: Units::new(load(&store.main)?, supplement),
                 package: OnceCell::new(),
@@ -68,6 +66,7 @@ impl Dwarf {
         notes: &mut Vec<FileError>,
     ) -> Result<Vec<SourceFrame>, FileError> {
         self.with_dependent(|store, parsed| {
+            store.others.iter().chain([&store.main]).try_for_each(ElfFile::check_intact)?;
             let mut query = |context| parsed.query(store, context, address, search, notes);
             match parsed.units.narrow(address).map(&mut query) {
                 Some(Ok(frames)) if !frames.is_empty() => Ok(frames),
@@ -121,7 +120,7 @@ impl<'a> Parsed<'a> {
 impl Store {
     fn section<'a>(
         &'a self,
-        file: &'a Elf,
+        file: &'a ElfFile,
         id: SectionId,
         is_split: bool,
     ) -> Result<Reader<'a>, FileError> {
@@ -151,7 +150,7 @@ impl Store {
     ) -> Option<DwarfPackage<Reader<'_>>> {
         let beside = [&self.binary, &self.main.path].map(|path| with_suffix(path, ".dwp"));
         let candidates = beside.into_iter().chain(search.namesakes(&self.binary, ".dwp"));
-        let file = self.others.push_get(first_good(candidates, notes, |_| Ok(true))?);
+        let file = self.others.push_get(Box::new(first_good(candidates, notes, |_| Ok(true))?));
         let loaded = gimli::DwarfPackageSections::load(|id| {
             self.section(file, id, true).map_err(Either::File)
         });
@@ -179,7 +178,7 @@ impl Store {
         let places = [search.source(&path), search.in_sysroot(&path), beside];
         for candidate in places.into_iter().chain(search.namesakes(&path, "")) {
             let Some(file) = first_good([candidate], notes, |_| Ok(true)) else { continue };
-            let file = self.others.push_get(file);
+            let file = self.others.push_get(Box::new(file));
             match self.unit_in(file, wanted) {
                 Ok(unit) => return Some(unit),
                 Err(error) => notes.push(error.about(file)),
@@ -192,7 +191,7 @@ impl Store {
 
     fn unit_in<'a>(
         &'a self,
-        file: &'a Elf,
+        file: &'a ElfFile,
         wanted: &SplitDwarfLoad<Reader<'a>>,
     ) -> Result<Sections<'a>, Either> {
         let mut sections =
@@ -225,7 +224,7 @@ impl From<gimli::Error> for Either {
 }
 
 impl Either {
-    fn about(self, file: &Elf) -> FileError {
+    fn about(self, file: &ElfFile) -> FileError {
         match self {
             Self::File(error) => error,
             Self::Dwarf(cause) => file.damage("DWARF", cause),

@@ -1,7 +1,7 @@
 //! Functions, files, lines and inlined calls, for addresses in this process or in any ELF file.
 //!
-//! All of it allocates and reads files, so nothing here is signal-safe. Files are mapped, and must
-//! not be rewritten in place while a [`Symbolizer`] has them.
+//! All of it allocates and reads files, so nothing here is signal-safe. Large files are mapped, and
+//! must not be truncated in the middle of a look-up.
 //!
 //! ```
 //! use unwind_cursor::symbolize::Backtrace;
@@ -11,16 +11,9 @@
 //! ```
 
 mod backtrace;
-mod binary;
-#[cfg(feature = "remote")]
-mod debug_frame;
 mod dwarf;
-pub(crate) mod elf;
-mod error;
-pub(crate) mod frames;
-pub(crate) mod names;
 mod panic;
-pub(crate) mod search;
+mod sources;
 mod symbolizer;
 mod traced;
 mod units;
@@ -29,13 +22,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub use backtrace::{Backtrace, BacktraceFrame, ParseBacktraceError, ResolvedBacktrace, Style};
-pub use binary::Binary;
-pub use error::{FileError, FileErrorKind};
 pub use panic::install_panic_hook;
-pub use search::SearchPaths;
 pub use symbolizer::Symbolizer;
 pub use traced::Traced;
 
+pub use crate::objects::{Binary, FileError, FileErrorKind, SearchPaths};
 use crate::text::Text;
 
 /// One call in the source. An address has one, and one more for each call that was inlined there.

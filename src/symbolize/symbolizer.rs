@@ -3,23 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use super::dwarf::Dwarf;
-use super::names::Names;
-use super::{Binary, FileError, SearchPaths, SourceFrame};
+use super::SourceFrame;
+use super::sources::Sources;
 use crate::Module;
+use crate::objects::{Binary, BinaryKey, FileError, SearchPaths};
 
-/// Resolves addresses, and keeps what it has read of each file. Not signal-safe.
+/// Resolves addresses, and keeps what it has read of each file. Symbolizers share what they have
+/// read of the same contents. Not signal-safe.
 #[derive(Default)]
 pub struct Symbolizer {
     search: SearchPaths,
-    files: HashMap<Binary, Result<Sources, FileError>>,
+    files: HashMap<BinaryKey, Result<Sources, FileError>>,
     warnings: Vec<FileError>,
     warned_of: HashSet<FileError>,
-}
-
-struct Sources {
-    dwarf: Option<Dwarf>,
-    names: Names,
 }
 
 impl Symbolizer {
@@ -56,8 +52,13 @@ impl Symbolizer {
             .with_sources(binary, |sources, search, notes| sources.frames(address, search, notes));
         // The vDSO has no file, and another may be deleted.
         found.or_else(|error| {
-            let named = binary.loaded_address(address).map(loaded_name);
-            named.filter(|frames| !frames.is_empty()).ok_or(error)
+            let Some(module) = binary.loaded_module() else { return Err(error) };
+            let frames = loaded_name(address.wrapping_sub(module.relative_address(0)));
+            if frames.is_empty() || binary.loaded_module().is_none() {
+                Err(error)
+            } else {
+                Ok(frames)
+            }
         })
     }
 
@@ -76,13 +77,16 @@ impl Symbolizer {
     fn with_sources<T>(
         &mut self,
         binary: &Binary,
-        query: impl FnOnce(&Sources, &SearchPaths, &mut Vec<FileError>) -> T,
+        query: impl FnOnce(&mut Sources, &SearchPaths, &mut Vec<FileError>) -> T,
     ) -> Result<T, FileError> {
         let (search, mut notes) = (&self.search, Vec::new());
         let load = || Sources::load(binary, search, &mut notes);
-        let sources = self.files.entry(binary.clone()).or_insert_with(load);
-        let answer = sources.as_ref().map(|sources| query(sources, search, &mut notes));
-        let answer = answer.map_err(Clone::clone);
+        let sources = self.files.entry(binary.key()).or_insert_with(load);
+        if sources.as_ref().is_ok_and(Sources::is_overwritten) {
+            *sources = Sources::load(binary, search, &mut notes);
+        }
+        let answer = sources.as_mut().map(|sources| query(sources, search, &mut notes));
+        let answer = answer.map_err(|error| error.clone());
         notes.into_iter().for_each(|note| self.warn(note));
         answer
     }
@@ -97,53 +101,6 @@ impl Symbolizer {
 impl fmt::Debug for Symbolizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Symbolizer").field("search", &self.search).finish_non_exhaustive()
-    }
-}
-
-impl Sources {
-    fn load(
-        binary: &Binary,
-        search: &SearchPaths,
-        notes: &mut Vec<FileError>,
-    ) -> Result<Self, FileError> {
-        let file = search.open(binary, notes)?;
-        let debug =
-            if file.has_section(".debug_info") { None } else { search.debug_file(&file, notes) };
-        let holder = debug.iter().chain([&file]).find(|file| file.has_section(".debug_info"));
-        let dwarf = holder.and_then(|holder| {
-            Dwarf::load(&file.path, holder.clone(), search, notes)
-                .map_err(|error| notes.push(error))
-                .ok()
-        });
-        Ok(Self { dwarf, names: Names::new(file, debug, notes) })
-    }
-
-    fn frames(
-        &self,
-        address: u64,
-        search: &SearchPaths,
-        notes: &mut Vec<FileError>,
-    ) -> Vec<SourceFrame> {
-        let described = self.dwarf.as_ref().map(|dwarf| dwarf.frames(address, search, notes));
-        let mut frames = described
-            .and_then(|frames| frames.map_err(|error| notes.push(error)).ok())
-            .unwrap_or_default();
-        let mut outermost = SourceFrame { is_inlined: false, ..frames.pop().unwrap_or_default() };
-
-        // gcc leaves a C++ function's full name out of DWARF unless other files can call it.
-        let is_mangled = |name: &[u8]| name.starts_with(b"_Z") || name.starts_with(b"_R");
-        let described = outermost.symbol.as_deref().map(str::as_bytes);
-        if !described.is_some_and(is_mangled)
-            && let Some(symbol) = self.names.find(address)
-            && (described.is_none() || is_mangled(symbol.name))
-        {
-            outermost.symbol = Some(String::from_utf8_lossy(symbol.name).into());
-            outermost.offset = outermost.line.is_none().then_some(address - symbol.start);
-        }
-        if outermost != SourceFrame::default() || !frames.is_empty() {
-            frames.push(outermost);
-        }
-        frames
     }
 }
 

@@ -10,7 +10,7 @@ use addr2line::Context;
 use elsa::FrozenMap;
 use gimli::{DebugInfoOffset, DwarfSections, LittleEndian};
 
-use super::dwarf::Reader;
+pub(super) type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
 /// After so many queries, the rest are likely to touch most units.
 const NARROW_QUERIES: u32 = 256;

@@ -31,6 +31,15 @@ impl TryLock {
     }
 }
 
+impl<'a> Exclusive<'a> {
+    /// Lets others share the lock, without letting go of it.
+    pub fn downgrade(self) -> Shared<'a> {
+        let lock = std::mem::ManuallyDrop::new(self).0;
+        lock.state.store(1, Release);
+        Shared(lock)
+    }
+}
+
 impl Drop for Shared<'_> {
     #[inline]
     fn drop(&mut self) {

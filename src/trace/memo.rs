@@ -6,12 +6,12 @@
 
 use arrayvec::ArrayVec;
 
-use super::sprint::Position;
-use crate::arch::{Arch, Link, Native};
-use crate::cache::{Alias, Rule};
+use super::fast_loop::Position;
+use crate::arch::{Arch, Link, Native, Rule};
+use crate::cache::Alias;
 use crate::pc::Pc;
 use crate::space::local::Window;
-use crate::space::{Space, Tenure, ThisProcess};
+use crate::space::{Permanence, Space, ThisProcess};
 
 const CAPACITY: usize = 940;
 const LAST: usize = CAPACITY - 1;
@@ -26,7 +26,7 @@ pub(crate) struct Memo {
     len: usize,
     /// From a frame under this index, the chain itself loads each frame pointer that it needs.
     loads_fp_under: usize,
-    /// How many sprints have begun since the last that the chain made faster.
+    /// How many traces have begun since the last that the chain made faster.
     fruitless: usize,
     /// The unloadable code in the chain, each with the index of its outermost frame.
     aliases: ArrayVec<(Alias, usize), 4>,
@@ -99,7 +99,7 @@ impl Memo {
         CAPACITY.saturating_sub(self.len)
     }
 
-    /// Counts a sprint, and says whether it should use this. Where each stack is new, keeping the
+    /// Counts a trace, and says whether it should use this. Where each stack is new, keeping the
     /// chain only costs time. It then gets two tries in 64: one to learn, and one to pay.
     #[inline(always)]
     pub(super) fn is_worth_a_try(&mut self) -> bool {
@@ -107,7 +107,7 @@ impl Memo {
         self.fruitless <= 6 || self.fruitless % 64 < 2
     }
 
-    /// Notes that a sprint has joined the chain at `index`, after `steps` of its own.
+    /// Notes that a trace has joined the chain at `index`, after `steps` of its own.
     #[inline(always)]
     pub(super) fn note_gain(&mut self, index: usize, steps: usize) {
         /// What checking and keeping the chain costs at the least, in steps.
@@ -202,7 +202,8 @@ impl Memo {
     #[inline(never)]
     fn verify_aliases(&mut self, joint: usize, space: &ThisProcess) -> bool {
         let is_stale = |&&(alias, index): &&(Alias, usize)| {
-            index >= joint && space.tenure(self.code_address(index)) != Tenure::Transient(alias)
+            index >= joint
+                && space.permanence(self.code_address(index)) != Permanence::Transient(alias)
         };
         let stale = self.aliases.iter().find(is_stale).map(|&(_, index)| index);
         stale.inspect(|index| self.forget_before(index + 1)).is_none()

@@ -1,18 +1,18 @@
 //! Addresses only, as fast as they can be had.
 
+mod fast_loop;
 mod memo;
-mod recall;
-mod sprint;
+#[allow(unsafe_code)]
+mod memo_pool;
+mod with_memo;
 
-pub(crate) use memo::Memo;
-use sprint::Position;
+use fast_loop::{Position, Stop};
 
-use crate::arch::Native;
-use crate::context::{Context, getcontext};
+use crate::arch::{Context, Native, getcontext};
 use crate::cursor;
 use crate::error::Error;
 use crate::space::ThisProcess;
-use crate::state::State;
+use crate::step::state::State;
 
 /// What [`trace`] found. Signal-safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub fn trace_from(context: &Context, skip: usize, ips: &mut [usize]) -> Trace {
     let mut position = Position::of_context(context).filter(|_| skip == 0);
     let end = position
         .as_mut()
-        .and_then(|position| sprint::run(&space, position, &mut output))
+        .and_then(|position| run_fast(&space, position, &mut output))
         .unwrap_or_else(|| go_on_with_cursor(&space, context, position, skip, &mut output));
     let first_guess = output.first_guess.filter(|&index| index < output.len);
     Trace { len: output.len, end, first_guess }
@@ -96,7 +96,7 @@ impl Output<'_> {
     }
 }
 
-/// Takes the trace from `context`, or from where a sprint from there has `stopped`.
+/// Takes the trace from `context`, or from where the fast loop has `stopped`.
 #[inline(never)]
 fn go_on_with_cursor(
     space: &ThisProcess,
@@ -105,26 +105,26 @@ fn go_on_with_cursor(
     skip: usize,
     output: &mut Output<'_>,
 ) -> TraceEnd {
-    let mut may_sprint = true;
+    let mut may_use_fast_loop = true;
     loop {
         let mut frame = State::new(context);
-        match alternate(&mut frame, space, stopped.take(), may_sprint, skip, output) {
-            // A sprint tracks only three registers, and some frame has needed a fourth.
-            Err(Error::UnknownRegister(_)) if may_sprint => {
-                (may_sprint, output.len, output.first_guess) = (false, 0, None);
+        match alternate(&mut frame, space, stopped.take(), may_use_fast_loop, skip, output) {
+            // The fast loop tracks only three registers, and some frame has needed a fourth.
+            Err(Error::UnknownRegister(_)) if may_use_fast_loop => {
+                (may_use_fast_loop, output.len, output.first_guess) = (false, 0, None);
             }
             result => return result.unwrap_or_else(TraceEnd::Failed),
         }
     }
 }
 
-/// Sprints over the ordinary frames, and has the cursor step over each of the others.
+/// Runs the fast loop over the ordinary frames, and has the cursor step over each of the others.
 #[inline(always)]
 fn alternate(
     frame: &mut State<Native>,
     space: &ThisProcess,
     mut stopped: Option<Position>,
-    may_sprint: bool,
+    may_use_fast_loop: bool,
     mut skip: usize,
     output: &mut Output<'_>,
 ) -> Result<TraceEnd, Error> {
@@ -132,13 +132,13 @@ fn alternate(
         if frame.is_guessed {
             output.first_guess.get_or_insert(output.len);
         }
-        let start = || Position::of_frame(frame, space).filter(|_| may_sprint);
+        let start = || Position::of_frame(frame, space).filter(|_| may_use_fast_loop);
         if let Some(position) = stopped.take() {
             position.move_frame(frame, space)?;
         } else if skip > 0 {
             skip -= 1;
         } else if let Some(mut position) = start() {
-            match sprint::run(space, &mut position, output) {
+            match run_fast(space, &mut position, output) {
                 Some(end) => return Ok(end),
                 None => position.move_frame(frame, space)?,
             }
@@ -148,5 +148,23 @@ fn alternate(
         if !cursor::step_by_rule(frame, space)? {
             return Ok(TraceEnd::Complete);
         }
+    }
+}
+
+/// Writes the frame at `position` and its callers, for as long as they are ordinary. `None` says
+/// that the last one written, at which `position` then is, takes a cursor to leave.
+#[inline(never)]
+fn run_fast(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Option<TraceEnd> {
+    let stop = match memo_pool::borrow(space, at.sp) {
+        // Checking a frame costs about an eighth of stepping over one.
+        Some((mut memo, stack)) if memo.len() / 8 <= output.room().len() => {
+            with_memo::run(&mut memo, stack, space, at, output)
+        }
+        _ => fast_loop::step_on(&mut (), space, at, output),
+    };
+    match (output.push(at.ip), stop) {
+        (false, _) => Some(TraceEnd::BufferFull),
+        (true, Stop::Outermost) => Some(TraceEnd::Complete),
+        (true, _) => None,
     }
 }

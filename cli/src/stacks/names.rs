@@ -2,22 +2,23 @@
 
 use std::collections::{HashMap, HashSet};
 
+use unwind_cursor::Frame;
 use unwind_cursor::remote::{AddressSpace, RemoteModule};
 use unwind_cursor::symbolize::{SearchPaths, SourceFrame, Symbolizer};
 
 use super::Options;
-use super::walk::Site;
 use crate::failure::{self, path_text};
 
 pub struct Names<'a> {
     space: &'a dyn AddressSpace,
     symbolizer: Option<Symbolizer>,
-    known: HashMap<Site, Place>,
+    /// By instruction pointer and look-up address.
+    known: HashMap<(u64, u64), Named>,
     checked: HashSet<u64>,
 }
 
 #[derive(Default)]
-pub struct Place {
+pub struct Named {
     /// Innermost first.
     pub calls: Vec<SourceFrame>,
     /// Those, as text.
@@ -31,16 +32,17 @@ impl<'a> Names<'a> {
         Self { space, symbolizer, known: HashMap::new(), checked: HashSet::new() }
     }
 
-    pub fn at(&mut self, site: Site) -> &Place {
-        if !self.known.contains_key(&site) {
-            let place = self.look_up(site).unwrap_or_default();
-            self.known.insert(site, place);
+    pub fn at(&mut self, frame: &Frame) -> &Named {
+        let key = (frame.ip, frame.lookup_address());
+        if !self.known.contains_key(&key) {
+            let named = self.look_up(frame).unwrap_or_default();
+            self.known.insert(key, named);
         }
-        &self.known[&site]
+        &self.known[&key]
     }
 
-    fn look_up(&mut self, site: Site) -> Option<Place> {
-        let address = site.ip.wrapping_sub(site.is_in_call.into());
+    fn look_up(&mut self, frame: &Frame) -> Option<Named> {
+        let address = frame.lookup_address();
         let module = self.space.module_at(address)?;
         self.check(&module);
         let mut calls = match &mut self.symbolizer {
@@ -57,10 +59,10 @@ impl<'a> Names<'a> {
                 .map(SourceFrame::from)
                 .collect(),
         };
-        calls.iter_mut().for_each(|call| {
-            call.offset = call.offset.map(|offset| offset + u64::from(site.is_in_call))
-        });
-        Some(Place {
+        for call in &mut calls {
+            call.offset = call.offset.map(|offset| offset + frame.ip.wrapping_sub(address));
+        }
+        Some(Named {
             shown: calls.iter().map(SourceFrame::to_string).collect(),
             calls,
             module: Some(module),

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use unwind_cursor::Frame;
 
 use super::Options;
 use super::names::Names;
-use super::walk::{Frame, Stack};
+use super::walk::{Stack, Values};
 use crate::addresses::call_json;
-use crate::failure::{Outcome, path_text, text};
+use crate::failure::{Outcome, text};
 use crate::lines::{self, Output};
 
 pub fn all(
@@ -40,14 +41,18 @@ pub fn all(
 fn groups(stacks: &[Stack], joins_equals: bool) -> Vec<Vec<&Stack>> {
     let (mut groups, mut places) = (Vec::<Vec<&Stack>>::new(), HashMap::new());
     for stack in stacks {
-        let new = groups.len();
-        match if joins_equals {
-            *places.entry((&stack.frames, &stack.cut_short)).or_insert(new)
-        } else {
-            new
-        } {
-            place if place == new => groups.push(vec![stack]),
-            place => groups[place].push(stack),
+        let mut place = groups.len();
+        if joins_equals {
+            // Each thread has its own stack pointers.
+            let frames = stack
+                .frames
+                .iter()
+                .map(|(frame, _)| (frame.ip, frame.lookup_address(), frame.is_guessed));
+            place = *places.entry((Vec::from_iter(frames), &stack.cut_short)).or_insert(place);
+        }
+        match groups.get_mut(place) {
+            Some(group) => group.push(stack),
+            None => groups.push(vec![stack]),
         }
     }
     groups
@@ -56,47 +61,34 @@ fn groups(stacks: &[Stack], joins_equals: bool) -> Vec<Vec<&Stack>> {
 fn print_group(group: &[&Stack], names: &mut Names<'_>, out: &mut Output) -> io::Result<()> {
     for stack in group {
         write!(out, "Thread {}", stack.thread)?;
-        stack.name.iter().try_for_each(|name| write!(out, " \"{}\"", text(name)))?;
-        stack
-            .signal
-            .iter()
-            .try_for_each(|&signal| write!(out, " (got {})", signal_name(signal)))?;
+        if let Some(name) = &stack.name {
+            write!(out, " \"{}\"", text(name))?;
+        }
+        if let Some(signal) = stack.signal {
+            write!(out, " (got {})", signal_name(signal))?;
+        }
         writeln!(out)?;
     }
-    for (number, frame) in group[0].frames.iter().enumerate() {
-        let place = names.at(frame.site);
+    for (number, (frame, registers)) in group[0].frames.iter().enumerate() {
+        let named = names.at(frame);
         let (own, inlined) =
-            place.shown.split_last().map_or(("??", &[][..]), |(own, inlined)| (own, inlined));
+            named.shown.split_last().map_or(("??", &[][..]), |(own, inlined)| (own, inlined));
         inlined.iter().try_for_each(|call| writeln!(out, "   (inlined) {call}"))?;
-        write!(out, "#{number} {:#018x} {own}", frame.site.ip)?;
-        if let Some(module) = &place.module {
-            write!(
-                out,
-                " [{}+{:#x}]",
-                path_text(module.path()),
-                module.relative_address(frame.site.ip)
-            )?;
+        let mut line = frame.line(number).name(&own);
+        if let Some(module) = &named.module {
+            line = line.module(module.path(), module.relative_address(frame.ip));
         }
-        let marks = [
-            (frame.site.is_interrupted(), "interrupted"),
-            (frame.is_guessed, "guessed"),
-            (frame.site.is_signal_frame, "signal frame"),
-        ];
-        marks
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .try_for_each(|(_, mark)| write!(out, " ({mark})"))?;
-        for row in frame.registers.chunks(4) {
+        write!(out, "{line}")?;
+        for row in registers.chunks(4) {
             write!(out, "\n  ")?;
             row.iter()
                 .try_for_each(|(register, value)| write!(out, "{register:>5} {value:#018x}"))?;
         }
         writeln!(out)?;
     }
-    group[0]
-        .cut_short
-        .iter()
-        .try_for_each(|cause| writeln!(out, "   ... the walk stops here: {cause}"))?;
+    if let Some(cause) = &group[0].cut_short {
+        writeln!(out, "   ... the walk stops here: {cause}")?;
+    }
     writeln!(out)
 }
 
@@ -112,18 +104,18 @@ fn group_json(group: &[&Stack], names: &mut Names<'_>) -> Value {
     json!({ "threads": Value::from_iter(threads), "frames": Value::from_iter(frames), "cut_short": group[0].cut_short })
 }
 
-fn frame_json(frame: &Frame, names: &mut Names<'_>) -> Value {
-    let (place, hex) = (names.at(frame.site), |number: u64| format!("{number:#x}"));
+fn frame_json((frame, registers): &(Frame, Values), names: &mut Names<'_>) -> Value {
+    let (named, hex) = (names.at(frame), |number: u64| format!("{number:#x}"));
     let registers =
-        frame.registers.iter().map(|&(register, value)| (register.to_string(), hex(value).into()));
+        registers.iter().map(|&(register, value)| (register.to_string(), hex(value).into()));
     json!({
-        "address": hex(frame.site.ip),
-        "module": place.module.as_ref().map(|module| module.path().to_string_lossy()),
-        "module_address": place.module.as_ref().map(|module| hex(module.relative_address(frame.site.ip))),
-        "calls": Value::from_iter(place.calls.iter().map(call_json)),
-        "interrupted": frame.site.is_interrupted(),
+        "address": hex(frame.ip),
+        "module": named.module.as_ref().map(|module| module.path().to_string_lossy()),
+        "module_address": named.module.as_ref().map(|module| hex(module.relative_address(frame.ip))),
+        "calls": Value::from_iter(named.calls.iter().map(call_json)),
+        "interrupted": frame.ip_is_exact && !frame.is_signal_frame,
         "guessed": frame.is_guessed,
-        "signal_frame": frame.site.is_signal_frame,
+        "signal_frame": frame.is_signal_frame,
         "registers": Map::from_iter(registers),
     })
 }

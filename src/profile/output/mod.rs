@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::Statistics;
 use crate::Module;
+use crate::objects::BinaryKey;
 use crate::symbolize::{Binary, SourceFrame, Symbolizer};
 
 /// Stacks, each with a weight such as time or bytes. Not signal-safe.
@@ -24,6 +25,7 @@ pub struct Profile {
     locations: Vec<Location>,
     by_key: HashMap<LocationKey, usize>,
     mappings: Vec<(Module, Binary)>,
+    by_module: HashMap<(Module, BinaryKey), usize>,
     /// The lock only lets threads share a profile: adding needs it whole.
     symbolizer: Mutex<Symbolizer>,
 }
@@ -85,7 +87,7 @@ impl Profile {
     /// An empty profile of `quantity`, in `unit`s: say `"alloc_space"` in `"bytes"`.
     #[must_use]
     pub fn new(quantity: &str, unit: &str) -> Self {
-        let (stacks, locations, by_key, mappings, symbolizer) = Default::default();
+        let (stacks, locations, by_key, mappings, by_module, symbolizer) = Default::default();
         let (quantity, unit) = (quantity.into(), unit.into());
         Self {
             quantity,
@@ -96,6 +98,7 @@ impl Profile {
             locations,
             by_key,
             mappings,
+            by_module,
             symbolizer,
         }
     }
@@ -167,9 +170,11 @@ impl Profile {
     }
 
     pub(super) fn locate_in(&mut self, address: u64, module: &Module, binary: &Binary) -> usize {
-        let known = self.mappings.iter().position(|known| (&known.0, &known.1) == (module, binary));
-        let mapping = Some(known.unwrap_or(self.mappings.len()));
-        self.mappings.extend(known.is_none().then(|| (module.clone(), binary.clone())));
+        let mapping =
+            Some(*self.by_module.entry((module.clone(), binary.key())).or_insert_with(|| {
+                self.mappings.push((module.clone(), binary.clone()));
+                self.mappings.len() - 1
+            }));
         self.locate(LocationKey::Code(address, mapping), |symbolizer| {
             let in_file = module.relative_address(address);
             let calls = symbolizer.resolve_in(binary, in_file).unwrap_or_default();

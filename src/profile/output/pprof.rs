@@ -1,6 +1,6 @@
 //! The format of pprof: the messages of its `profile.proto`, with the fields that are used here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::io::{self, Write};
 
@@ -192,10 +192,14 @@ impl Profile {
         // pprof takes the first for the program.
         let program = std::env::current_exe().unwrap_or_default();
         numbered.sort_by_key(|(_, (_, binary))| binary.path() != program);
+        let with_lines = self
+            .locations
+            .iter()
+            .filter(|location| location.calls.iter().any(|(_, call)| call.line.is_some()));
+        let with_lines: HashSet<usize> =
+            with_lines.filter_map(|location| location.mapping).collect();
         let mappings = numbered.into_iter().map(|(index, (module, binary))| {
-            let inside = self.locations.iter().filter(|location| location.mapping == Some(index));
-            let has_lines =
-                inside.flat_map(|location| &location.calls).any(|(_, call)| call.line.is_some());
+            let has_lines = with_lines.contains(&index);
             Mapping {
                 id: index as u64 + 1,
                 start: module.range().start,

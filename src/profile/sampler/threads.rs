@@ -171,6 +171,9 @@ fn is_alive(thread: u32) -> bool {
 }
 
 fn list() -> io::Result<Vec<u32>> {
-    let entries = std::fs::read_dir("/proc/self/task")?;
-    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+    let mut ids = Vec::new();
+    match crate::sys::threads::list(c"/proc/self/task", |id| ids.push(id)) {
+        Err(crate::Error::System(errno)) => Err(io::Error::from_raw_os_error(errno)),
+        _ => Ok(ids),
+    }
 }

@@ -8,13 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use object::LittleEndian as Le;
-use object::elf::{self, FileHeader64};
+use object::elf;
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use super::{AddressSpace, RemoteModule, Thread, module};
+use super::module_map::ModuleMap;
+use super::{AddressSpace, RemoteModule, Thread};
 use crate::Error;
-use crate::symbolize::elf::{Elf, check_identity, map};
-use crate::symbolize::{FileError, FileErrorKind, SearchPaths};
+use crate::elf::Segments;
+use crate::objects::{ElfFile, FileError, FileErrorKind, SearchPaths, check_magic, map};
 use notes::Notes;
 
 /// A core file from the kernel, gdb or qemu. It is mapped, not read. Not signal-safe.
@@ -23,7 +24,7 @@ pub struct Core {
     /// In order, each with the part of the file that holds it.
     segments: Vec<(u64, std::ops::Range<usize>)>,
     threads: Vec<Thread>,
-    modules: Vec<RemoteModule>,
+    modules: ModuleMap,
     signature_bits: u64,
     is_truncated: bool,
 }
@@ -52,19 +53,20 @@ impl Core {
         let data = (*bytes).as_ref();
         let unsupported = |cause: &str| FileError::new(path, FileErrorKind::Unsupported, cause);
         let damaged = |cause: &str| FileError::new(path, FileErrorKind::Damaged, cause);
-        check_identity(path, data).map_err(|error| match data.starts_with(&elf::ELFMAG) {
+        check_magic(path, data).map_err(|error| match data.starts_with(&elf::ELFMAG) {
             true if error.kind() == FileErrorKind::Unsupported => unsupported(OTHER_ARCHITECTURE),
             true => error,
             false => unsupported("not a core file: if it is compressed, unpack it first"),
         })?;
         let header =
-            FileHeader64::<Le>::parse(data).map_err(|_| damaged("truncated in its header"))?;
+            crate::elf::header(&data, 0).ok_or_else(|| damaged("truncated in its header"))?;
         if header.e_type(Le) != elf::ET_CORE {
             return Err(unsupported("not a core file, but a program or library"));
         }
         if !matches!(header.e_machine(Le), elf::EM_X86_64 | elf::EM_AARCH64) {
             return Err(unsupported(OTHER_ARCHITECTURE));
         }
+        // A core with more than 65,534 segments has their count in a section.
         let headers = header
             .program_headers(Le, data)
             .map_err(|_| damaged("truncated in its list of segments"))?;
@@ -75,6 +77,9 @@ impl Core {
             let [start, end] =
                 [start, start.saturating_add(len)].map(|at| (at as usize).min(data.len()));
             is_truncated |= ((end - start) as u64) < len;
+            if segment.p_type(Le) == elf::PT_LOAD && Segments::has(segment, elf::PF_X) {
+                notes.executable.insert(segment.p_vaddr(Le));
+            }
             match segment.p_type(Le) {
                 elf::PT_LOAD if start < end => segments.push((segment.p_vaddr(Le), start..end)),
                 elf::PT_NOTE => notes.read(header.e_machine(Le), &data[start..end]),
@@ -87,9 +92,16 @@ impl Core {
         segments.sort_unstable_by_key(|&(address, _)| address);
         let signature_bits = notes.signature_bits.unwrap_or(u64::MAX << 48);
         let threads = std::mem::take(&mut notes.threads);
-        let mut core =
-            Self { bytes, segments, threads, modules: Vec::new(), signature_bits, is_truncated };
-        core.modules = modules::list(&core, &notes, executable, &Arc::new(search.clone()))?;
+        let mut core = Self {
+            bytes,
+            segments,
+            threads,
+            modules: ModuleMap::default(),
+            signature_bits,
+            is_truncated,
+        };
+        core.modules =
+            ModuleMap::new(modules::list(&core, &notes, executable, &Arc::new(search.clone()))?);
         Ok(core)
     }
 
@@ -100,16 +112,16 @@ impl Core {
 
     /// In the order of their addresses.
     pub fn modules(&self) -> &[RemoteModule] {
-        &self.modules
+        self.modules.all()
     }
 
     /// Reads the module at `address` from `path`, where its file has been moved. An error if there
     /// is no such module, or it has another build ID.
     pub fn replace_file(&mut self, address: u64, path: impl AsRef<Path>) -> Result<(), FileError> {
-        let file = Arc::new(Elf::open(path.as_ref())?);
-        let module = self.modules.iter_mut().find(|module| module.range().contains(&address));
+        let file = ElfFile::open(path.as_ref())?;
+        let module = self.modules.at_mut(address);
         let module = module.ok_or_else(|| file.is_another(format!("none is at {address:#x}")))?;
-        *module = module.with_file(file)?;
+        *module = module.with_file(&file)?;
         Ok(())
     }
 
@@ -138,7 +150,7 @@ impl AddressSpace for Core {
             let held = match held {
                 Some(held) => held,
                 None => {
-                    let in_file = self.module_at(at).and_then(|module| module.read_file(at & !7));
+                    let in_file = self.modules.at(at).and_then(|module| module.read_file(at & !7));
                     word = in_file.ok_or(Error::UnreadableMemory(at))?.to_le_bytes();
                     &word[at as usize % 8..]
                 }
@@ -151,7 +163,7 @@ impl AddressSpace for Core {
     }
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
-        module::find(&self.modules, address)
+        self.modules.at(address).cloned()
     }
 
     fn signature_bits(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! Which files a core's process had loaded.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -8,12 +9,12 @@ use object::elf;
 
 use super::Core;
 use super::notes::Notes;
-use crate::remote::layout::{self, Headers, Mapping};
+use crate::elf::dynamic_value;
+use crate::mappings::Mapping;
+use crate::objects::search::path_of;
+use crate::objects::{Binary, ElfFile, FileError, Proof, SearchPaths};
 use crate::remote::module::Description;
-use crate::remote::{RemoteModule, read_word};
-use crate::symbolize::elf::Elf;
-use crate::symbolize::search::path_of;
-use crate::symbolize::{Binary, FileError, SearchPaths};
+use crate::remote::{AddressSpace, RemoteModule, discovery, placement, read_word};
 
 /// Ends a list that leads in a circle.
 const MAX_LIBRARIES: usize = 1 << 14;
@@ -24,43 +25,64 @@ pub(super) fn list(
     executable: Option<&Path>,
     search: &Arc<SearchPaths>,
 ) -> Result<Vec<RemoteModule>, FileError> {
-    let program = executable.map(Elf::open).transpose()?.map(Arc::new);
+    let program = executable.map(ElfFile::open).transpose()?;
     let entry = notes.auxiliary_value(libc::AT_ENTRY).unwrap_or(0);
     let mut modules = match notes.mappings() {
-        Some(mappings) => from_mappings(core, &mappings, entry, program, search)?,
+        Some(mappings) => from_mappings(core, &mappings, entry, program.as_ref(), search)?,
         None => from_loader(core, notes, entry, program, search),
     };
     modules.extend(
-        notes.auxiliary_value(libc::AT_SYSINFO_EHDR).and_then(|start| layout::vdso(start, core)),
+        notes.auxiliary_value(libc::AT_SYSINFO_EHDR).and_then(|start| discovery::vdso(start, core)),
     );
-    modules.sort_by_key(|module| module.range().start);
     Ok(modules)
 }
 
 fn from_mappings(
     core: &Core,
-    mut mappings: &[Mapping<'_>],
+    mappings: &[Mapping<'_>],
     entry: u64,
-    program: Option<Arc<Elf>>,
+    program: Option<&ElfFile>,
     search: &Arc<SearchPaths>,
 ) -> Result<Vec<RemoteModule>, FileError> {
-    let mut modules = Vec::new();
-    while !mappings.is_empty() {
-        let Some(mut description) = layout::take_module(&mut mappings, core, search) else {
-            continue;
-        };
-        if let Some(file) = program.clone().filter(|_| description.range.contains(&entry)) {
-            description.binary.build_id().map_or(Ok(()), |id| file.check_build_id(id))?;
-            description.bias = bias_of_program(&file, entry);
-            description.binary = Binary::opened(&file.path.clone(), file);
+    let open = |mappings: &[&Mapping<'_>]| match program {
+        Some(file) if mappings.iter().any(|mapping| mapping.range.contains(&entry)) => {
+            Ok(file.clone())
         }
-        modules.push(RemoteModule::new(description));
+        _ => search.open(&Binary::new(path_of(mappings[0].path), None), &mut Vec::new()),
+    };
+    let describe = |found: discovery::Found<'_>| {
+        let proof = match &found.segments {
+            _ if found.mapping.is_deleted => Proof::Impossible,
+            Some(segments) => Proof::Segments(object::bytes_of_slice(segments).into()),
+            None => Proof::PathAlone,
+        };
+        let binary = Binary::elsewhere(
+            path_of(found.mapping.path).into(),
+            found.build_id.as_deref(),
+            proof,
+            Vec::new(),
+        );
+        RemoteModule::new(Description {
+            is_checked: found.build_id.is_some(),
+            segments: found.segments.unwrap_or_default(),
+            identity: found.identity,
+            ..Description::new(found.ranges, found.bias, binary, search.clone())
+        })
+    };
+    let mut modules: Vec<RemoteModule> =
+        discovery::modules(mappings, core, open).into_iter().map(describe).collect();
+    if let Some(file) = program {
+        // The entry point is the loader's if the program was started as its argument.
+        let by_id = modules
+            .iter()
+            .position(|module| module.build_id().is_some() && module.build_id() == file.build_id());
+        if let Some(index) =
+            by_id.or_else(|| modules.iter().position(|module| module.contains(entry)))
+        {
+            modules[index] = modules[index].with_file(file)?;
+        }
     }
     Ok(modules)
-}
-
-fn bias_of_program(file: &Elf, entry: u64) -> u64 {
-    entry.wrapping_sub(file.parsed().elf_header().e_entry.get(Le))
 }
 
 /// qemu lists no files and dumps no headers, but the loader's own list is in the core.
@@ -68,23 +90,19 @@ fn from_loader(
     core: &Core,
     notes: &Notes,
     entry: u64,
-    program: Option<Arc<Elf>>,
+    program: Option<ElfFile>,
     search: &Arc<SearchPaths>,
 ) -> Vec<RemoteModule> {
-    let module = |binary: Binary, bias: u64, range: std::ops::Range<u64>| {
+    let unchecked = |binary: Binary, bias: u64, ranges: Vec<Range<u64>>| {
         RemoteModule::new(Description {
-            is_unchecked: true,
-            ..Description::new(range, bias, binary, search.clone())
+            is_checked: false,
+            ..Description::new(ranges, bias, binary, search.clone())
         })
     };
-    let loaded = |path: &Path, file: Arc<Elf>, bias: u64| {
-        let extent =
-            Headers::parse(file.bytes()).and_then(|headers| headers.extent()).unwrap_or(0..0);
-        module(
-            Binary::opened(path, file),
-            bias,
-            extent.start.wrapping_add(bias)..extent.end.wrapping_add(bias),
-        )
+    let module =
+        |binary: Binary, bias: u64, range: Range<u64>| unchecked(binary, bias, Vec::from([range]));
+    let loaded = |path: &Path, file: &ElfFile, bias: u64| {
+        unchecked(Binary::opened(path, file), bias, placement::ranges(file.segments(), bias))
     };
     let name = notes
         .auxiliary_value(libc::AT_EXECFN)
@@ -93,12 +111,14 @@ fn from_loader(
     let Some(program) = program.or_else(|| search.open(&named, &mut Vec::new()).ok()) else {
         return vec![module(named, 0, entry..entry.saturating_add(1))];
     };
-    let bias = bias_of_program(&program, entry);
-    let mut modules = vec![loaded(&program.path, program.clone(), bias)];
+    let bias = entry.wrapping_sub(program.header().e_entry.get(Le));
+    let mut modules = vec![loaded(&program.path, &program, bias)];
 
     // Offsets in `link_map`, as for this process's own loader.
     let field = |node: u64, index: u64| read_word(core, node.wrapping_add(8 * index)).ok();
-    let first = debug_address(core, &program, bias).and_then(|debug| field(debug, 1));
+    let debug =
+        dynamic_value(program.segments(), bias, &|at, buffer| core.read(at, buffer), elf::DT_DEBUG);
+    let first = debug.and_then(|debug| field(debug, 1));
     for node in std::iter::successors(first, |&node| field(node, 3).filter(|&next| next != 0))
         .skip(1)
         .take(MAX_LIBRARIES)
@@ -114,7 +134,7 @@ fn from_loader(
         let binary = Binary::new(&path, None);
         modules.push(match search.open(&binary, &mut Vec::new()) {
             // Where a file's dynamic section lies says at least whether it is plainly another.
-            Ok(file) if dynamic_address(&file, bias) == Some(dynamic) => loaded(&path, file, bias),
+            Ok(file) if dynamic_address(&file, bias) == Some(dynamic) => loaded(&path, &file, bias),
             Ok(file) => module(binary, bias, bias..dynamic)
                 .without_file(file.is_another("its layout differs")),
             Err(error) => module(binary, bias, bias..dynamic).without_file(error),
@@ -123,25 +143,8 @@ fn from_loader(
     modules
 }
 
-fn dynamic_address(file: &Elf, bias: u64) -> Option<u64> {
-    Some(
-        Headers::parse(file.bytes())?
-            .find(elf::PT_DYNAMIC)
-            .next()?
-            .p_vaddr
-            .get(Le)
-            .wrapping_add(bias),
-    )
-}
-
-/// That of the loader's `r_debug`.
-fn debug_address(core: &Core, program: &Elf, bias: u64) -> Option<u64> {
-    let start = dynamic_address(program, bias)?;
-    let entries = (0..1024).map(|index: u64| start.wrapping_add(16 * index));
-    let mut tags = entries
-        .map_while(|entry| Some((entry, read_word(core, entry).ok().filter(|&tag| tag != 0)?)));
-    let (entry, _) = tags.find(|&(_, tag)| tag == elf::DT_DEBUG.0 as u64)?;
-    read_word(core, entry.wrapping_add(8)).ok()
+fn dynamic_address(file: &ElfFile, bias: u64) -> Option<u64> {
+    Some(file.segments().find(elf::PT_DYNAMIC)?.p_vaddr.get(Le).wrapping_add(bias))
 }
 
 fn read_path(address: u64, read: impl Fn(u64) -> Option<u64>) -> Option<PathBuf> {

@@ -4,15 +4,16 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
 use object::read::elf::NoteIterator;
 
-use crate::remote::layout::Mapping;
+use crate::mappings::Mapping;
 use crate::remote::registers::{self, words};
 use crate::remote::{Registers, Thread};
-use crate::symbolize::search::path_of;
 
 #[derive(Default)]
 pub(super) struct Notes {
     pub threads: Vec<Thread>,
     pub signature_bits: Option<u64>,
+    /// The starts of the segments that are executable. gdb leaves most of them out.
+    pub executable: std::collections::HashSet<u64>,
     auxiliary: Vec<u8>,
     files: Vec<u8>,
 }
@@ -40,7 +41,9 @@ impl Notes {
                 kind => {
                     let latest =
                         self.threads.last_mut().and_then(|thread| thread.registers.as_mut());
-                    latest.into_iter().for_each(|registers| registers.add(kind.0, body));
+                    if let Some(registers) = latest {
+                        registers.add(kind.0, body);
+                    }
                 }
             }
         }
@@ -71,11 +74,8 @@ impl Notes {
             numbers.chunks_exact(24).zip(paths.split(|&byte| byte == 0)).map(|(numbers, path)| {
                 let [start, end, page] =
                     [0, 1, 2].map(|index| words(numbers).nth(index).unwrap_or(0));
-                Mapping {
-                    range: start..end,
-                    offset: page.wrapping_mul(page_size),
-                    path: path_of(path),
-                }
+                let mapping = Mapping::new(start..end, page.wrapping_mul(page_size), path);
+                Mapping { is_executable: self.executable.contains(&start), ..mapping }
             });
         Some(mappings.collect())
     }

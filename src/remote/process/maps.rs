@@ -1,76 +1,95 @@
 //! A live process's modules, from `/proc/PID/maps`.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
 
 use super::Process;
-use crate::remote::RemoteModule;
-use crate::remote::layout::{self, Mapping};
-use crate::symbolize::search::path_of;
+use crate::mappings::Mapping;
+use crate::objects::search::path_of;
+use crate::objects::{Binary, Proof};
+use crate::remote::module::Description;
+use crate::remote::module_map::ModuleMap;
+use crate::remote::{RemoteModule, discovery};
 
 #[derive(Default)]
 pub(super) struct Modules {
-    pub all: Vec<RemoteModule>,
-    /// Each by its addresses, its file's device and inode, and its build ID. A module that is still
-    /// there keeps its tables and its cached rules.
-    by_identity: HashMap<Identity, RemoteModule>,
+    pub map: ModuleMap,
+    /// A module that is still there keeps its file and its cached rules.
+    by_key: HashMap<Key, RemoteModule>,
 }
 
-type Identity = (std::ops::Range<u64>, Vec<u8>, Option<Vec<u8>>);
-
-/// `START-END PERMISSIONS OFFSET DEVICE INODE   PATH`, and the device and inode in it.
-fn parse(line: &[u8]) -> Option<(Mapping<'_>, Vec<u8>)> {
-    let number = |digits: &[u8]| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-    let fields: Vec<&[u8]> = line.splitn(6, |&byte| byte == b' ').collect();
-    let &[range, _, offset, device, inode, path] = &fields[..] else { return None };
-    let path = Some(path.trim_ascii_start())
-        .filter(|path| path.starts_with(b"/") || *path == b"[vdso]")?;
-    let mut ends = range.split(|&byte| byte == b'-').map(number);
-    let mapping = Mapping {
-        range: ends.next()??..ends.next()??,
-        offset: number(offset)?,
-        path: path_of(path),
-    };
-    Some((mapping, [device, b" ", inode].concat()))
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    ranges: Vec<Range<u64>>,
+    path: Vec<u8>,
+    inode: u64,
+    build_id: Option<Vec<u8>>,
 }
 
 impl Modules {
     pub fn renewed(&self, listing: &[u8], process: &Process) -> Self {
-        let (mappings, files): (Vec<_>, Vec<_>) =
-            listing.split(|&byte| byte == b'\n').filter_map(parse).unzip();
-        let (mut renewed, mut rest) = (Self::default(), &mappings[..]);
-        while let Some(first) = rest.first() {
-            let file = files[mappings.len() - rest.len()].clone();
+        let mut by_key = HashMap::new();
+        let mut add = |key: Key, make: &mut dyn FnMut() -> Option<RemoteModule>| {
+            let known = self.by_key.get(&key).filter(|module| !module.is_overwritten());
+            by_key.extend(known.cloned().or_else(make).map(|module| (key, module)));
+        };
+        let mut files = Vec::new();
+        for mapping in listing.split(|&byte| byte == b'\n').filter_map(Mapping::parse) {
             // Reading a device's memory can have effects.
-            if first.path.starts_with("/dev") && !first.path.starts_with("/dev/shm") {
-                rest = &rest[1..];
-                continue;
+            let is_device =
+                mapping.path.starts_with(b"/dev/") && !mapping.path.starts_with(b"/dev/shm/");
+            if mapping.path == b"[vdso]" {
+                let key = Key {
+                    ranges: vec![mapping.range.clone()],
+                    path: Vec::new(),
+                    inode: 0,
+                    build_id: None,
+                };
+                add(key, &mut || discovery::vdso(mapping.range.start, process));
+            } else if mapping.path.starts_with(b"/") && !is_device {
+                files.push(mapping);
             }
-            let Some(mut description) = layout::take_module(&mut rest, process, &process.search)
-            else {
-                continue;
-            };
-            let identity =
-                (description.range.clone(), file, description.binary.build_id().map(Vec::from));
-            let module = self.by_identity.get(&identity).cloned().or_else(|| {
-                if first.path.is_relative() {
-                    return layout::vdso(first.range.start, process);
-                }
-                // Both lead to the very file, even a deleted one. The first takes privileges.
-                let (thread, range) = (process.spokesman, &first.range);
-                let exe = std::path::PathBuf::from(format!("/proc/{thread}/exe"));
-                description.shortcuts.push(
-                    format!("/proc/{thread}/map_files/{:x}-{:x}", range.start, range.end).into(),
-                );
-                description.shortcuts.extend(
-                    exe.read_link().is_ok_and(|target| target == first.path).then_some(exe),
-                );
-                // The kernel marks a file that has been replaced as deleted.
-                description.is_unchecked = false;
-                Some(RemoteModule::new(description))
-            });
-            renewed.all.extend(module.clone());
-            renewed.by_identity.extend(module.map(|module| (identity, module)));
         }
-        renewed
+        let open = |mappings: &[&Mapping<'_>]| {
+            process.search.open(&binary(process, mappings[0], None), &mut Vec::new())
+        };
+        for found in discovery::modules(&files, process, open) {
+            let (mapping, build_id) = (found.mapping, &found.build_id);
+            let key = Key {
+                ranges: found.ranges.clone(),
+                path: mapping.path.into(),
+                inode: mapping.inode,
+                build_id: build_id.clone(),
+            };
+            add(key, &mut || {
+                let binary = binary(process, mapping, build_id.as_deref());
+                Some(RemoteModule::new(Description {
+                    segments: found.segments.clone().unwrap_or_default(),
+                    identity: found.identity,
+                    ..Description::new(
+                        found.ranges.clone(),
+                        found.bias,
+                        binary,
+                        process.search.clone(),
+                    )
+                }))
+            });
+        }
+        Self { map: ModuleMap::new(by_key.values().cloned().collect()), by_key }
     }
+}
+
+fn binary(process: &Process, mapping: &Mapping<'_>, build_id: Option<&[u8]>) -> Binary {
+    let (thread, path, Range { start, end }) =
+        (process.live_thread, path_of(mapping.path), &mapping.range);
+    // The first two lead to the very file, even a deleted one. The first takes privileges.
+    let mut routes: Vec<PathBuf> =
+        vec![format!("/proc/{thread}/map_files/{start:x}-{end:x}").into()];
+    if path == process.program {
+        routes.push(format!("/proc/{thread}/exe").into());
+    }
+    // A process may have brought the file along from outside its mount namespace.
+    routes.push(path.into());
+    Binary::elsewhere(path.into(), build_id, Proof::Inode(mapping.inode), routes)
 }

@@ -10,16 +10,18 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
 pub use error::ProcessError;
 pub use stopped::Stopped;
 
-use super::layout::PAGE;
-use super::{AddressSpace, RemoteModule, module};
+use super::{AddressSpace, RemoteModule};
 use crate::Error;
-use crate::symbolize::SearchPaths;
+use crate::objects::SearchPaths;
+use crate::objects::search::path_of;
+use crate::sys::{self, PAGE};
 
 /// 16 MiB.
 const MAX_PAGES: usize = 4096;
@@ -28,12 +30,13 @@ const MAX_PAGES: usize = 4096;
 ///
 /// As an address space it keeps what it has read, so it is right only while the process stands
 /// still. Those who stop it by their own means call [`refresh`](Self::refresh) each time.
-/// Not signal-safe.
+/// It holds no descriptor. Not signal-safe.
 pub struct Process {
     id: u32,
     /// A thread that lives. The first may have ended, and its files in `/proc` are then empty.
-    spokesman: u32,
-    memory: File,
+    live_thread: u32,
+    /// What the kernel takes for its program.
+    program: PathBuf,
     pages: RefCell<HashMap<u64, Box<[u8; PAGE as usize]>>>,
     search: Arc<SearchPaths>,
     modules: maps::Modules,
@@ -48,26 +51,20 @@ impl Process {
 
     /// Also finds files by `search`.
     pub fn open_with(id: u32, search: &SearchPaths) -> Result<Self, ProcessError> {
-        let (spokesman, memory, listing) = open_memory(id)?;
-        let namespace =
-            |owner: &dyn fmt::Display| std::fs::read_link(format!("/proc/{owner}/ns/mnt")).ok();
-        let mut search = search.clone();
-        if namespace(&spokesman) != namespace(&"self") && !search.has_sysroot() {
-            search =
-                search.debug_directory("/usr/lib/debug").sysroot(format!("/proc/{spokesman}/root"));
-        }
-        let (pages, modules, signature_bits) =
-            (RefCell::default(), maps::Modules::default(), u64::MAX << 48);
+        let (live_thread, program, listing) = read_maps(id)?;
+        let search = Arc::new(search_inside(live_thread, search.clone()));
+        let (pages, modules) = Default::default();
         let mut process = Self {
             id,
-            spokesman,
-            memory,
+            live_thread,
+            program,
             pages,
-            search: Arc::new(search),
+            search,
             modules,
-            signature_bits,
+            signature_bits: u64::MAX << 48,
         };
         process.modules = process.modules.renewed(&listing, &process);
+        process.pages.get_mut().clear();
         Ok(process)
     }
 
@@ -84,7 +81,7 @@ impl Process {
 
     /// As of the last stop or refresh, in the order of their addresses.
     pub fn modules(&self) -> &[RemoteModule] {
-        &self.modules.all
+        self.modules.map.all()
     }
 
     /// Forgets the memory that it has read, and lists the modules anew.
@@ -92,31 +89,67 @@ impl Process {
         self.pages.get_mut().clear();
         // The process may have executed another program.
         let listing;
-        (self.spokesman, self.memory, listing) = open_memory(self.id)?;
+        (self.live_thread, self.program, listing) = read_maps(self.id)?;
         self.modules = self.modules.renewed(&listing, self);
+        // They are the modules' headers, which no walk needs.
+        self.pages.get_mut().clear();
         Ok(())
+    }
+
+    fn copy(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if sys::copy_from_process(self.live_thread, address, buffer).is_ok() {
+            return Ok(());
+        }
+        // This also reads code that is only executable, and works where the call is forbidden.
+        File::open(format!("/proc/{}/mem", self.live_thread))?.read_exact_at(buffer, address)
     }
 }
 
-fn thread_ids(process: u32) -> Result<Vec<u32>, ProcessError> {
-    let entries = std::fs::read_dir(format!("/proc/{process}/task"));
-    let entries = entries.map_err(|error| ProcessError::from_io(process, &error))?;
-    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+/// Adds the places of a process that has another root, or other mounts.
+fn search_inside(thread: u32, mut search: SearchPaths) -> SearchPaths {
+    let link = |owner: &dyn fmt::Display, name: &str| {
+        std::fs::read_link(format!("/proc/{owner}/{name}")).ok()
+    };
+    let root = PathBuf::from(format!("/proc/{thread}/root"));
+    // Paths in its maps start from the root of its mount namespace, whatever its own root is.
+    let depth = link(&thread, "root").map_or(0, |root| root.components().count().saturating_sub(1));
+    if depth > 0 {
+        search = search.debug_directory(root.join("usr/lib/debug"));
+    }
+    if link(&thread, "ns/mnt") != link(&"thread-self", "ns/mnt") && !search.has_sysroot() {
+        let top = root.join(PathBuf::from_iter(std::iter::repeat_n(Path::new(".."), depth)));
+        search = search.debug_directory("/usr/lib/debug").sysroot(top);
+    }
+    search
 }
 
-/// A thread that lives, its memory, and the list of its mappings.
-fn open_memory(process: u32) -> Result<(u32, File, Vec<u8>), ProcessError> {
-    let open = |thread: u32| -> io::Result<(u32, File, Vec<u8>)> {
-        // A thread that has ended still has a `mem`, but no program.
-        std::fs::read_link(format!("/proc/{thread}/exe"))?;
-        let memory = File::open(format!("/proc/{thread}/mem"))?;
-        Ok((thread, memory, std::fs::read(format!("/proc/{thread}/maps"))?))
+fn thread_ids(process: u32) -> Result<Vec<u32>, ProcessError> {
+    let (directory, mut ids) = (format!("/proc/{process}/task\0"), Vec::new());
+    let directory = std::ffi::CStr::from_bytes_until_nul(directory.as_bytes()).unwrap_or_default();
+    match sys::threads::list(directory, |id| ids.push(id)) {
+        Err(Error::System(errno)) => {
+            Err(ProcessError::from_io(process, &io::Error::from_raw_os_error(errno)))
+        }
+        _ => Ok(ids),
+    }
+}
+
+/// A thread that lives, the program, and the list of the mappings.
+fn read_maps(process: u32) -> Result<(u32, PathBuf, Vec<u8>), ProcessError> {
+    let read = |thread: u32| -> io::Result<(u32, PathBuf, Vec<u8>)> {
+        // A thread that has ended still has maps, but no program.
+        let program = std::fs::read_link(format!("/proc/{thread}/exe"))?;
+        let program = program.as_os_str().as_encoded_bytes();
+        let program = path_of(crate::mappings::without_deleted(program).unwrap_or(program)).into();
+        // Reading its memory takes more permission than reading its maps.
+        File::open(format!("/proc/{thread}/mem"))?;
+        Ok((thread, program, std::fs::read(format!("/proc/{thread}/maps"))?))
     };
-    open(process).or_else(|error| {
+    read(process).or_else(|error| {
         let error = ProcessError::from_io(process, &error);
         // One of the others may be executing a program, and so about to become the first.
         let mut others = thread_ids(process)?.into_iter().chain([process]);
-        others.find_map(|thread| open(thread).ok()).ok_or(error)
+        others.find_map(|thread| read(thread).ok()).ok_or(error)
     })
 }
 
@@ -125,7 +158,7 @@ impl AddressSpace for Process {
         let unreadable = |_| Error::UnreadableMemory(address);
         let (start, offset) = (address - address % PAGE, (address % PAGE) as usize);
         if offset + buffer.len() > PAGE as usize {
-            return self.memory.read_exact_at(buffer, address).map_err(unreadable);
+            return self.copy(address, buffer).map_err(unreadable);
         }
         let mut pages = self.pages.borrow_mut();
         if pages.len() == MAX_PAGES {
@@ -135,7 +168,7 @@ impl AddressSpace for Process {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(place) => {
                 let mut page = Box::new([0; PAGE as usize]);
-                self.memory.read_exact_at(&mut *page, start).map_err(unreadable)?;
+                self.copy(start, &mut *page).map_err(unreadable)?;
                 place.insert(page)
             }
         };
@@ -144,7 +177,7 @@ impl AddressSpace for Process {
     }
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
-        module::find(self.modules(), address)
+        self.modules.map.at(address).cloned()
     }
 
     fn signature_bits(&self) -> u64 {

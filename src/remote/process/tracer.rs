@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::{ProcessError, thread_ids};
 use crate::remote::registers::{FLOATING_POINT, GENERAL, SIGNATURE_MASKS, SVE, words};
 use crate::remote::{Registers, Thread};
+use crate::sys::thread_id;
 
 const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
 
@@ -145,15 +146,10 @@ fn tracer_of(thread: u32) -> Option<u32> {
     status_field(thread, "TracerPid:")?.parse().ok().filter(|&tracer| tracer != 0)
 }
 
-fn own_id() -> u32 {
-    // SAFETY: No memory is involved.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
-}
-
 fn still_holds(state: State, thread: u32) -> bool {
     match state {
         State::Stopped(_) => poll(thread) == state,
-        State::Interrupted => tracer_of(thread) == Some(own_id()),
+        State::Interrupted => tracer_of(thread) == Some(thread_id()),
         State::Ended => has_ended(thread),
     }
 }
@@ -226,7 +222,7 @@ impl Tracer {
             Ok(_) => Ok(State::Interrupted),
             Err(_) if has_ended(thread) => Ok(State::Ended),
             Err(error) => Err(match tracer_of(thread) {
-                Some(tracer) if tracer == own_id() => return Ok(State::Interrupted),
+                Some(tracer) if tracer == thread_id() => return Ok(State::Interrupted),
                 Some(tracer) => ProcessError::AlreadyTraced(self.process, tracer),
                 None => ProcessError::from_io(self.process, &error),
             }),
@@ -272,6 +268,6 @@ impl Tracer {
             unsafe { ptrace(libc::PTRACE_DETACH, id, 0, signal as usize) }.is_ok()
         };
         let detached = self.threads.iter().map(detach).filter(|&is_done| is_done).count();
-        (detached < self.threads.len()).then(own_id)
+        (detached < self.threads.len()).then(thread_id)
     }
 }

@@ -1,187 +1,251 @@
-//! The file behind a loaded image, for the parts of it that are not loaded.
+//! The way from a module to its file. Whatever is opened is checked against the module's memory.
 
 use std::ffi::CStr;
-use std::fmt::Write;
 
-use arrayvec::ArrayString;
 use object::LittleEndian as Le;
-use object::elf::{self, SectionHeader64};
+use object::elf::PF_W;
 
-use super::image::Image;
-use super::loader;
-use super::modules::Loaded;
+use super::access::Access;
+use super::kernel_maps::{self, EXECUTABLE, Link};
+use super::link_maps::LinkMap;
+use super::memory::Memory;
+use super::modules::LoadedModule;
 use super::program::Program;
-use super::sys::{self, File, PAGE, Pages};
+use crate::elf::{self, Copies, Header, Identity, Sections, Segments, Source};
 use crate::error::Error;
+use crate::sys::{self, File, FileStamp, Scratch};
 
-pub(super) type Section = SectionHeader64<Le>;
-
-const EXECUTABLE: &CStr = c"/proc/self/exe";
-const PATH_MAX: usize = libc::PATH_MAX as usize;
-
-/// An open file that is known to be the loaded one, with its section headers.
-pub(super) struct ElfFile {
+/// An open file that is known to be the loaded one.
+pub(super) struct ModuleFile {
     pub file: File,
-    sections: Pages,
-    names_index: usize,
 }
 
-impl ElfFile {
-    /// `Ok(None)` if the file is out of reach for good. An error is a shortage that may pass.
+impl ModuleFile {
+    /// `Ok(None)` if the file is out of reach. An error is a shortage that may pass.
     #[inline(never)]
-    pub fn open(loaded: &Loaded) -> Result<Option<Self>, Error> {
-        let mut scratch = Pages::with_bytes(PATH_MAX + 1)?;
-        let image = &loaded.image;
-        for source in [Source::Executable, Source::Loader, Source::Mapping, Source::MappingTarget] {
-            let Some(path) = source.path(loaded, scratch.bytes_mut()) else { continue };
-            let opened =
-                File::open(path).and_then(|file| Self::check(file, image, scratch.bytes_mut()));
-            if let Some(file) = unless_permanent(opened)?.flatten() {
-                return Ok(Some(file));
+    pub fn open(module: &LoadedModule, access: Access) -> Result<Option<Self>, Error> {
+        if module.header == Program::get().vdso {
+            return Ok(None);
+        }
+        let (access, mut path) = (module.access(access), Scratch::new()?);
+        let opened = access.with_source(|memory| {
+            let (header, segments) =
+                (elf::header(memory, module.header)?, module.segments(memory)?);
+            let build_id = module.build_id(memory);
+            Some(Wanted { module, access, header, segments, build_id, inode: None }.open(&mut path))
+        });
+        Ok(opened.transpose()?.flatten().map(|file| Self { file }))
+    }
+
+    #[inline]
+    pub fn with_sections<T>(&self, body: impl FnOnce(Sections<'_>) -> Option<T>) -> Option<T> {
+        let read = |offset: u64, buffer: &mut [u8]| self.file.read_at(offset, buffer);
+        let mut header = [0; size_of::<Header>()];
+        let sections = Sections::new(elf::header(&Copies::new(&mut header, &read), 0)?, &read);
+        body(sections)
+    }
+}
+
+/// What the right file must have.
+struct Wanted<'a> {
+    module: &'a LoadedModule,
+    access: Access,
+    header: &'a Header,
+    segments: Segments<'a>,
+    build_id: Option<&'a [u8]>,
+    /// Without a build ID, only this tells the file from a rebuilt one.
+    inode: Option<u64>,
+}
+
+/// Where a path to a module's file can come from.
+#[derive(Clone, Copy)]
+enum Route {
+    /// It works even if the program has been deleted, but may lead to the loader or an emulator.
+    Executable(&'static CStr),
+    /// What was given to `execve` or the loader. It may be relative to a directory that we have left.
+    AsStarted,
+    /// The path that the kernel knows, which follows renames.
+    Kernel,
+    /// It works even if the library has been deleted or is outside our root, but takes privileges.
+    Mapping,
+}
+
+impl Wanted<'_> {
+    fn open(&mut self, buffer: &mut [u8]) -> Result<Option<File>, Error> {
+        use Route::*;
+        const ROUTES: [Route; 5] =
+            [Executable(EXECUTABLE[0]), Executable(EXECUTABLE[1]), AsStarted, Kernel, Mapping];
+        if self.build_id.is_none() {
+            let mapping = kernel_maps::find(self.segments, self.module.bias, buffer)?;
+            self.inode = mapping.map(|mapping| mapping.inode);
+        }
+        for &route in &ROUTES {
+            match self.open_by(route, buffer) {
+                Ok(Some(file)) if self.matches(&file)? => return Ok(Some(file)),
+                Err(error) if sys::is_shortage(error) => return Err(error),
+                _ => {}
             }
         }
         Ok(None)
     }
 
-    /// The path may by now lead to another build, so compare what identifies one.
-    fn check(file: File, image: &Image, scratch: &mut [u8]) -> Result<Option<Self>, Error> {
-        let Some(header) = image.header() else { return Ok(None) };
-        let has_build_id = image.build_id().is_some();
-        let telling = image.segments.iter().filter(|segment| match segment.p_type.get(Le) {
-            elf::PT_NOTE => true,
-            elf::PT_GNU_EH_FRAME => !has_build_id,
-            _ => false,
-        });
-        let headers = [
-            (0, object::bytes_of(header)),
-            (header.e_phoff.get(Le), object::bytes_of_slice(image.segments)),
-        ];
-        let contents = telling.filter_map(|segment| {
-            Some((segment.p_offset.get(Le), image.contents(segment)?.data()))
-        });
-        for (mut offset, loaded) in headers.into_iter().chain(contents) {
-            for loaded in loaded.chunks(PATH_MAX) {
-                let stored = &mut scratch[..loaded.len()];
-                file.read_at(offset, stored)?;
-                if stored != loaded {
-                    return Ok(None);
+    #[inline(never)]
+    fn open_by(&self, route: Route, buffer: &mut [u8]) -> Result<Option<File>, Error> {
+        let len = match route {
+            Route::Executable(link) if self.module.is_program() => {
+                return File::open(link).map(Some);
+            }
+            Route::Executable(_) => None,
+            Route::AsStarted => path_as_started(self.module, self.access, buffer),
+            Route::Kernel => kernel_maps::path(self.segments, self.module.bias, buffer),
+            Route::Mapping => match kernel_maps::find(self.segments, self.module.bias, buffer)? {
+                Some(mapping) => return File::open(Link::to(mapping.range).as_c_str()).map(Some),
+                None => None,
+            },
+        };
+        len.map(|_| File::open(c_string(buffer))).transpose()
+    }
+
+    #[inline(never)]
+    fn matches(&self, file: &File) -> Result<bool, Error> {
+        let read = |offset: u64, buffer: &mut [u8]| file.read_at(offset, buffer);
+        let mut scratch = Scratch::new()?;
+        let stored: &dyn Source = &Copies::new(&mut scratch, &read);
+        let holds =
+            |offset: u64, bytes: &[u8]| stored.bytes(offset, bytes.len() as u64) == Some(bytes);
+        if !holds(0, object::bytes_of(self.header))
+            || !holds(self.header.e_phoff.get(Le), object::bytes_of_slice(self.segments.0))
+        {
+            return Ok(false);
+        }
+        match (self.build_id, self.inode) {
+            (Some(id), _) => Ok(self.segments.stored_build_id(stored) == Some(id)),
+            (None, Some(inode)) => Ok(file.stamp().is_ok_and(|stamp| stamp.inode == inode)),
+            (None, None) => self.has_same_constants(file),
+        }
+    }
+
+    /// Without a build ID and without `/proc`, all that can be compared is compared.
+    #[inline(never)]
+    fn has_same_constants(&self, file: &File) -> Result<bool, Error> {
+        let mut scratch = Scratch::new()?;
+        let half = scratch.len() / 2;
+        let (stored, loaded) = scratch.split_at_mut(half);
+        for load in self.segments.loads().filter(|load| !Segments::has(load, PF_W)) {
+            let (start, size) =
+                (load.p_vaddr.get(Le).wrapping_add(self.module.bias), load.p_filesz.get(Le));
+            for done in (0..size).step_by(half) {
+                let len = half.min((size - done) as usize);
+                if file
+                    .read_at(load.p_offset.get(Le).wrapping_add(done), &mut stored[..len])
+                    .is_err()
+                    || self.access.read(start.wrapping_add(done), &mut loaded[..len]).is_err()
+                    || stored[..len] != loaded[..len]
+                {
+                    return Ok(false);
                 }
-                offset += loaded.len() as u64;
             }
         }
-        let len = u64::from(header.e_shnum.get(Le)) * size_of::<Section>() as u64;
-        let sections = file.copy(header.e_shoff.get(Le), len)?;
-        Ok(Some(Self { file, sections, names_index: header.e_shstrndx.get(Le).0.into() }))
-    }
-
-    pub fn sections(&self) -> &[Section] {
-        object::slice_from_all_bytes(self.sections.bytes()).unwrap_or_default()
-    }
-
-    /// A copy of a section, padded with zeros to a multiple of eight bytes.
-    pub fn contents(&self, section: &Section) -> Result<Pages, Error> {
-        self.file.copy(section.sh_offset.get(Le), section.sh_size.get(Le))
-    }
-
-    pub fn section_named(&self, name: &CStr) -> Result<Option<&Section>, Error> {
-        let Some(names) = self.sections().get(self.names_index) else { return Ok(None) };
-        let names = self.contents(names)?;
-        Ok(self.sections().iter().find(|section| {
-            names
-                .bytes()
-                .get(section.sh_name.get(Le) as usize..)
-                .is_some_and(|rest| rest.starts_with(name.to_bytes_with_nul()))
-        }))
+        Ok(true)
     }
 }
 
-/// Turns an error that another attempt would meet again into `None`.
-pub(super) fn unless_permanent<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(Error::System(
-            libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN | libc::EINTR,
-        ))
-        | Ok(_) => result.map(Some),
-        Err(_) => Ok(None),
-    }
-}
-
-/// Where a path to a loaded file can come from.
-#[derive(Clone, Copy)]
-enum Source {
-    /// Works even if the executable has been deleted or replaced.
-    Executable,
-    /// The path given to the loader, which may be relative to a directory that we have left.
-    Loader,
-    /// Works even if the library has been deleted or replaced, but takes privileges.
-    Mapping,
-    /// The path that the kernel knows, which follows renames.
-    MappingTarget,
-}
-
-impl Source {
-    fn path<'a>(self, loaded: &Loaded, buffer: &'a mut [u8]) -> Option<&'a CStr> {
-        let len = match self {
-            Self::Executable => return is_executable(&loaded.image).then_some(EXECUTABLE),
-            // Without a build ID, only the kernel can tell a file from a rebuilt one at its path.
-            Self::Loader
-                if loaded.image.build_id().is_none()
-                    && mapping_target(&loaded.image, buffer).is_some() =>
-            {
-                return None;
-            }
-            Self::Loader => loader::name(loaded.link_map, buffer)?,
-            Self::Mapping => {
-                let link = mapping_link(&loaded.image)?;
-                buffer[..link.len()].copy_from_slice(link.as_bytes());
-                link.len()
-            }
-            Self::MappingTarget => mapping_target(&loaded.image, buffer)?,
-        };
-        *buffer.get_mut(len)? = 0;
-        CStr::from_bytes_until_nul(buffer).ok()
-    }
-}
-
-pub(super) fn is_executable(image: &Image) -> bool {
-    std::ptr::eq(image.segments, Program::get().image.segments)
-}
-
-/// The name of the link to the image's first mapping, with a final NUL.
-fn mapping_link(image: &Image) -> Option<ArrayString<64>> {
-    let page = sys::auxiliary_value(libc::AT_PAGESZ).max(PAGE);
-    let first = image.range_of(image.loads().next()?);
-    let mut link = ArrayString::new();
-    write!(
-        link,
-        "/proc/self/map_files/{:x}-{:x}\0",
-        first.start & !(page - 1),
-        first.end.checked_next_multiple_of(page)?
-    )
-    .ok()?;
-    Some(link)
-}
-
-fn mapping_target(image: &Image, buffer: &mut [u8]) -> Option<usize> {
-    sys::read_link(CStr::from_bytes_with_nul(mapping_link(image)?.as_bytes()).ok()?, buffer).ok()
-}
-
-/// Copies the best path for a loaded file into `buffer`, and returns its length.
-pub(super) fn path(loaded: &Loaded, buffer: &mut [u8]) -> Result<usize, Error> {
-    let mut scratch = Pages::with_bytes(PATH_MAX)?;
-    let (image, scratch) = (&loaded.image, scratch.bytes_mut());
-    let len = if image.header_address() == Some(Program::get().vdso) {
-        scratch[..6].copy_from_slice(b"[vdso]");
-        Some(6)
+/// Copies the path by which the module was loaded, with a NUL, and returns its length.
+fn path_as_started(module: &LoadedModule, access: Access, buffer: &mut [u8]) -> Option<usize> {
+    let name = if module.is_program() {
+        sys::auxiliary_value(libc::AT_EXECFN)
     } else {
-        loader::name(loaded.link_map, scratch)
-            .filter(|&len| len > 0 && scratch[0] == b'/')
-            .or_else(|| mapping_target(image, scratch))
-            .or_else(|| is_executable(image).then(|| sys::read_link(EXECUTABLE, scratch).ok())?)
-            .or_else(|| loader::name(loaded.link_map, scratch))
+        LinkMap::at(module.link_map, &Memory::default(), access)?.name
     };
-    let path = &scratch[..len.ok_or(Error::System(libc::ENOENT))?];
-    let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+    access.read_string(name, buffer).filter(|&len| len > 0)
+}
+
+fn c_string(buffer: &[u8]) -> &CStr {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default()
+}
+
+/// The identity of a module's object. `None` if it has no build ID, and its file is out of reach.
+#[inline]
+pub(super) fn identity(module: &LoadedModule, access: Access) -> Option<Identity> {
+    if module.has_build_id() {
+        Some(Identity(module.content))
+    } else if module.is_permanent() {
+        // Nothing else will ever be at its address.
+        Some(Identity::by_file(module.content, &module.header))
+    } else {
+        Some(Identity::by_file(module.content, &stamp(module, access)?))
+    }
+}
+
+/// The stamp of a module's file. As long as that stays at its path, it is opened only once.
+#[inline(never)]
+pub(super) fn stamp(module: &LoadedModule, access: Access) -> Option<FileStamp> {
+    if let Some(stamp) = stamp_at_path(module, access)
+        && Identity::by_file(module.content, &stamp).0 == module.file_identity
+    {
+        return Some(stamp);
+    }
+    let stamp = ModuleFile::open(module, access).ok()??.file.stamp().ok()?;
+    remember_stamp(module, &stamp);
+    Some(stamp)
+}
+
+#[inline(never)]
+fn stamp_at_path(module: &LoadedModule, access: Access) -> Option<FileStamp> {
+    let mut path = Scratch::new().ok()?;
+    path_as_started(module, access, &mut path)?;
+    FileStamp::at(c_string(&path)).ok()
+}
+
+#[inline(never)]
+fn remember_stamp(module: &LoadedModule, stamp: &FileStamp) {
+    let mut module = *module;
+    module.file_identity = Identity::by_file(module.content, stamp).0;
+    module.remember();
+}
+
+/// Copies the best path for a module into `buffer`, and returns its length.
+#[inline(never)]
+pub(super) fn path(
+    module: &LoadedModule,
+    access: Access,
+    buffer: &mut [u8],
+) -> Result<usize, Error> {
+    let mut scratch = Scratch::new()?;
+    let path = if module.header == Program::get().vdso {
+        b"[vdso]"
+    } else {
+        let len = best_path(module, module.access(access), &mut scratch);
+        &scratch[..len.ok_or(Error::System(libc::ENOENT))?]
+    };
     buffer.get_mut(..path.len()).ok_or(Error::BufferTooSmall(path.len()))?.copy_from_slice(path);
     Ok(path.len())
+}
+
+fn best_path(module: &LoadedModule, access: Access, buffer: &mut [u8]) -> Option<usize> {
+    // What `execve` was given may be a script, or the loader.
+    let is_program = module.is_program();
+    if !is_program
+        && let Some(len) = path_as_started(module, access, buffer)
+        && buffer[0] == b'/'
+    {
+        return Some(len);
+    }
+    let by_kernel =
+        |memory: &dyn Source| kernel_maps::path(module.segments(memory)?, module.bias, buffer);
+    if let Some(len) = access.with_source(by_kernel) {
+        return Some(len);
+    }
+    let len = path_as_started(module, access, buffer)?;
+    (!is_program || leads_to_program(module, c_string(buffer))).then_some(len)
+}
+
+/// A file that cannot be opened may well be the program: one that has since changed its root.
+#[inline(never)]
+fn leads_to_program(program: &LoadedModule, path: &CStr) -> bool {
+    let (mut stored, mut loaded) = ([0; size_of::<Header>()], [0; size_of::<Header>()]);
+    let Ok(file) = File::open(path) else { return true };
+    file.read_at(0, &mut stored).is_ok()
+        && Access::InPlace.read(program.header, &mut loaded).is_ok()
+        && stored == loaded
 }

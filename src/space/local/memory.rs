@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::stack;
-use super::sys::{self, PAGE};
 use crate::arch::machine;
 use crate::error::Error;
+use crate::sys::{self, PAGE};
 
 /// Memory that is known to be readable, for the length of one walk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn at_hand(&self) -> Window {
+    pub fn latest_window(&self) -> Window {
         self.latest.get()
     }
 
@@ -114,23 +114,5 @@ impl Memory {
             Window::new(if grows_latest { latest.start } else { first }..last + PAGE)
         });
         Some(())
-    }
-
-    /// Copies the C string at `address` into `buffer`, as far as it fits, and returns its length.
-    pub fn read_string(
-        &self,
-        address: u64,
-        buffer: &mut [u8],
-        limit: usize,
-    ) -> Result<usize, Error> {
-        for len in 0..limit {
-            let at = address.wrapping_add(len as u64);
-            match (self.read(at & !7)?.to_le_bytes()[at as usize % 8], buffer.get_mut(len)) {
-                (0, _) => return Ok(len),
-                (byte, Some(place)) => *place = byte,
-                (_, None) => {}
-            }
-        }
-        Err(Error::System(libc::ENAMETOOLONG))
     }
 }

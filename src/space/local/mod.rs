@@ -1,46 +1,45 @@
-//! This process: the operating-system edge of the crate, and with the assembly its only `unsafe`.
+//! This process: its memory, its modules and their objects.
 //!
 //! Everything here that a walk or a name can reach is signal-safe, and needs no set-up.
 
-mod control;
+mod access;
+mod damaged_heap;
 mod file;
-pub(crate) mod generated;
 mod image;
+mod index_cache;
+mod kernel_maps;
+mod link_maps;
 mod loader;
 mod memory;
-mod memos;
+mod module;
 mod modules;
-pub(crate) mod names;
 mod program;
-pub(crate) mod rules;
-mod shelf;
 mod stack;
-mod suspicion;
-mod sys;
+pub(crate) mod symbols;
 mod tables;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
+pub(crate) use access::Access;
+use image::Image;
 use memory::Memory;
 pub(crate) use memory::Window;
-use modules::Loaded;
+pub use module::Module;
 use object::{LittleEndian, elf};
-#[cfg(target_arch = "aarch64")]
-pub(crate) use sys::auxiliary_value;
-#[cfg(feature = "crash")]
-pub(crate) use sys::is_readable;
+use tables::HeldTable;
 
-use super::{Space, Tenure};
+use super::{Permanence, Space};
 use crate::arch::{Native, machine};
-use crate::cache::{Alias, Aliases, RuleCache};
+use crate::cache::{self, Alias, RuleCache};
 use crate::cfi::Table;
+use crate::elf::Segments;
 use crate::error::Error;
+use crate::jit::registry;
 use crate::pc::Pc;
 use crate::registers::Register;
-
-pub(crate) static ALIASES: Aliases = Aliases::new();
+use crate::sys;
 
 /// The address space of the calling process, as one walk sees it. Signal-safe.
 #[derive(Clone)]
@@ -54,7 +53,8 @@ pub struct ThisProcess {
     /// How much unloadable code it has met. Code without an alias counts as more than `checked` holds.
     transient_count: Cell<usize>,
     /// The executable segment that it has looked up last, and its file.
-    latest_code: Cell<Option<(Window, Loaded)>>,
+    latest_code: Cell<Option<(Window, Image)>>,
+    access: Access,
     /// `memory` relies on the stack of the thread that made it.
     stays_on_thread: PhantomData<*const ()>,
 }
@@ -72,7 +72,7 @@ impl ThisProcess {
     /// any other walk can fault inside `_dl_find_object`. This way is far slower, so it is for
     /// crash handlers. It stays so unless `body` returns or panics. Signal-safe.
     pub fn with_suspect_heap<T>(body: impl FnOnce() -> T) -> T {
-        let _suspicion = suspicion::Suspicion::raise();
+        let _mark = damaged_heap::DamagedHeap::mark();
         body()
     }
 
@@ -81,25 +81,31 @@ impl ThisProcess {
         let stack = stack::around(sp).unwrap_or_default();
         Self {
             memory: Memory::starting_with(stack),
-            cache: Cell::new(rules::cache()),
+            cache: Cell::new(cache::local::cache()),
             own_stack: Cell::new(stack),
             checked: Default::default(),
             transient_count: Cell::new(0),
             latest_code: Cell::new(None),
+            // Without a stack, no frame keeps a module loaded: the cursor only asks about an address.
+            access: if sp < sys::PAGE { Access::Copied } else { Access::InPlace },
             stays_on_thread: PhantomData,
         }
     }
 
-    /// The memo for the stack that holds `sp`, and that stack from `sp` up. A fiber's has none.
+    /// How modules are read.
+    pub(crate) fn access(&self) -> Access {
+        self.access
+    }
+
+    /// The stack that holds `sp`, from there up, if it outlives the walk and the cache is open.
     #[inline(always)]
-    pub(crate) fn borrow_memo(&self, sp: u64) -> Option<(memos::Loan, Window)> {
+    pub(crate) fn own_stack_from(&self, sp: u64) -> Option<Window> {
         // Until the cache opens, nobody asks which code can be unloaded.
         self.cache.get()?;
         if !self.own_stack.get().holds(sp) {
             self.own_stack.set(stack::around(sp)?);
         }
-        let stack = self.own_stack.get().starting_at(sp)?;
-        Some((memos::borrow(stack.end())?, stack))
+        self.own_stack.get().starting_at(sp)
     }
 
     /// Starts loading the cache's entry for each word, some way above `sp`, that is where a return
@@ -109,7 +115,7 @@ impl ThisProcess {
         /// A step's worth of stack, two or three steps ahead. Frames are aligned to 16 bytes, and
         /// return addresses lie in their upper halves.
         const SPAN: Range<u64> = 296..456;
-        let (Some(cache), window) = (self.cache.get(), self.memory.at_hand()) else { return };
+        let (Some(cache), window) = (self.cache.get(), self.memory.latest_window()) else { return };
         if window.holds(sp) && window.holds(sp + SPAN.end) {
             for offset in SPAN.step_by(16) {
                 // SAFETY: The word lies between two of the window's.
@@ -130,36 +136,50 @@ impl ThisProcess {
     }
 
     #[inline(never)]
-    fn find_table(&self, address: u64) -> Result<tables::Source, Error> {
+    fn find_table(&self, address: u64) -> Result<HeldTable, Error> {
         if self.cache.get().is_none() {
-            self.cache.set(rules::count_table_read());
+            self.cache.set(cache::local::count_table_read());
         }
-        match self.locate_code(address) {
-            Some(loaded) => tables::Source::of(&loaded),
-            None => generated::find(address)
-                .map(tables::Source::Generated)
-                .ok_or(Error::NoUnwindInfo(address)),
+        if let Some(image) = self.locate_code(address) {
+            return HeldTable::in_place(&image, address);
         }
+        self.find_other_table(address)
     }
 
-    /// The file with code at `address`.
+    #[inline(never)]
+    fn find_other_table(&self, address: u64) -> Result<HeldTable, Error> {
+        if let Some(generated) = registry::find(address) {
+            return Ok(HeldTable::Generated(generated));
+        }
+        if self.access == Access::Copied
+            && let Some(module) = modules::locate(address, self.access)
+            && module.code().contains(&address)
+        {
+            return HeldTable::of(&module, self.access);
+        }
+        Err(Error::NoUnwindInfo(address))
+    }
+
+    /// The module with code at `address`, if it is read in place. Code outside a module's
+    /// executable segments was generated at run time, even if into one of its arrays.
     #[inline]
-    fn locate_code(&self, address: u64) -> Option<Loaded> {
+    fn locate_code(&self, address: u64) -> Option<Image> {
         match self.latest_code.get() {
-            Some((code, loaded)) if code.holds(address) => Some(loaded),
+            Some((code, image)) if code.holds(address) => Some(image),
             _ => self.locate_other_code(address),
         }
     }
 
     #[inline(never)]
-    fn locate_other_code(&self, address: u64) -> Option<Loaded> {
-        let (loaded, segment) = modules::locate_code(address)?;
-        if segment.p_flags.get(LittleEndian).contains(elf::PF_R) {
+    fn locate_other_code(&self, address: u64) -> Option<Image> {
+        let image = modules::locate_image(address, self.access)?;
+        let segment = image.code_at(address)?;
+        if Segments::has(segment, elf::PF_R) {
             // SAFETY: The segment is readable, and its file stays loaded during the walk.
-            let code = unsafe { Window::new(loaded.image.range_of(segment)) };
-            self.latest_code.set(Some((code, loaded)));
+            let code = unsafe { Window::new(image.loaded(Segments::range_of(segment))) };
+            self.latest_code.set(Some((code, image)));
         }
-        Some(loaded)
+        Some(image)
     }
 }
 
@@ -175,9 +195,14 @@ impl Space for ThisProcess {
         self.memory.read(address)
     }
 
+    fn read_data(&self, address: u64) -> Result<u64, Error> {
+        let word = self.access.read_words::<1>(&self.memory, address);
+        word.map(|[word]| word).ok_or(Error::UnreadableMemory(address))
+    }
+
     #[inline(always)]
-    fn read_at_hand(&self, address: u64) -> Option<u64> {
-        self.memory.at_hand().read(address)
+    fn read_if_known(&self, address: u64) -> Option<u64> {
+        self.memory.latest_window().read(address)
     }
 
     #[inline]
@@ -193,22 +218,23 @@ impl Space for ThisProcess {
     fn read_code(&self, address: u64) -> Result<u64, Error> {
         self.locate_code(address);
         let in_file = self.latest_code.get().and_then(|(code, _)| code.read(address));
-        in_file.map_or_else(|| self.memory.read(address), Ok)
+        in_file.map_or_else(|| self.read_data(address), Ok)
     }
 
     #[inline(never)]
     fn is_entry_point(&self, address: u64) -> bool {
-        let entry = |loaded: Loaded| {
-            Some(loaded.image.bias.wrapping_add(loaded.image.header()?.e_entry.get(LittleEndian)))
+        let entry = || {
+            let image = self.locate_code(address)?;
+            let header = image.segments.header_address()?.wrapping_add(image.bias);
+            if header != program::Program::get().header()
+                && header != sys::auxiliary_value(libc::AT_BASE)
+            {
+                return None;
+            }
+            let entry = crate::elf::header(&image.bytes_from(header)?.data(), 0)?.e_entry;
+            Some(entry.get(LittleEndian).wrapping_add(image.bias))
         };
-        let starts_process = |loaded: &Loaded| {
-            file::is_executable(&loaded.image)
-                || loaded.image.header_address() == Some(sys::auxiliary_value(libc::AT_BASE))
-        };
-        self.locate_code(address)
-            .filter(starts_process)
-            .and_then(entry)
-            .is_some_and(|entry| address.wrapping_sub(entry) < super::ENTRY_REACH)
+        entry().is_some_and(|entry| address.wrapping_sub(entry) < super::ENTRY_REACH)
     }
 
     #[inline(always)]
@@ -217,22 +243,24 @@ impl Space for ThisProcess {
     }
 
     #[inline(never)]
-    fn tenure(&self, address: u64) -> Tenure {
+    fn permanence(&self, address: u64) -> Permanence {
         if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
-            return Tenure::Transient(alias);
+            return Permanence::Transient(alias);
         }
-        let of_generated = || Some(Tenure::Transient(generated::find(address)?.code().alias?));
-        let tenure = modules::tenure(address).or_else(of_generated).unwrap_or(Tenure::Unknown);
+        let of_generated = || Some(Permanence::Transient(registry::find(address)?.code().alias?));
+        let permanence = modules::permanence(address, self.access)
+            .or_else(of_generated)
+            .unwrap_or(Permanence::Unknown);
         let count = self.transient_count.get();
-        self.transient_count.set(match tenure {
-            Tenure::Permanent => count,
-            Tenure::Transient(alias) => {
+        self.transient_count.set(match permanence {
+            Permanence::Permanent => count,
+            Permanence::Transient(alias) => {
                 self.checked[count % self.checked.len()].set(alias);
                 count + 1
             }
-            Tenure::Unknown => count + self.checked.len() + 1,
+            Permanence::Unknown => count + self.checked.len() + 1,
         });
-        tenure
+        permanence
     }
 
     #[inline(always)]
@@ -247,6 +275,6 @@ impl Space for ThisProcess {
 
     #[inline]
     fn thread_register(&self, register: Register) -> Option<u64> {
-        machine::thread_register(register)
+        machine::thread_register(register, || sys::auxiliary_value(libc::AT_HWCAP))
     }
 }

@@ -1,204 +1,370 @@
-//! Which loaded file holds an address, and whether it is the one that was there before.
+//! Which module holds an address, and whether it is the one that was there before.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::{offset_of, transmute};
-use std::num::NonZeroU64;
+use std::ops::Range;
 
-use object::elf::PF_X;
+use object::LittleEndian as Le;
+use object::elf::PF_R;
 
-use super::ALIASES;
-use super::image::{Header, Image, Segment};
+use super::access::{Access, load_words};
+use super::image::Image;
+use super::link_maps;
 use super::loader::{self, Listing};
+use super::memory::Memory;
 use super::program::Program;
-use super::sys::{self, PAGE};
-use crate::arch::machine;
 use crate::cache::Alias;
-use crate::space::Tenure;
+use crate::cache::local::ALIASES;
+use crate::elf::{self, BuildId, Header, Identity, Segments, Source};
+use crate::space::Permanence;
 use crate::sync::{SeqLock, bucket};
+use crate::sys::{self, GrowingTable, PAGE, Zeroable};
 
-/// A file that is loaded now.
+/// A module of this process: all that was learnt when it was first met. It is plain words, so it
+/// can be had without touching the module's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Loaded {
-    pub image: Image,
-    /// The same for every load of the same file, where that can be told. Names its indexes.
-    pub content: Option<NonZeroU64>,
+#[repr(C)]
+pub(super) struct LoadedModule {
+    /// The address of its ELF header, by which it is filed.
+    pub header: u64,
+    start: u64,
+    end: u64,
+    code_start: u64,
+    code_end: u64,
+    pub bias: u64,
+    segments: u64,
+    segment_count: u32,
+    build_id_len: u32,
+    /// The address of the build ID, or zero.
+    build_id: u64,
+    /// See [`Self::read_witness`].
+    witness: u64,
+    /// That of its alias, or one of the two below.
+    serial: u64,
+    /// With a build ID, its object's [`Identity`]. Without, only a digest of its headers.
+    pub content: u64,
+    /// Without a build ID, the identity of the file that it was last shown to have, or zero.
+    pub file_identity: u64,
     /// The address of its `link_map`, or zero.
     pub link_map: u64,
 }
-
-/// The file that holds `address`. It is taken to stay loaded while the result is used, as it must
-/// if one of its frames is on a stack.
-#[inline]
-pub(super) fn locate(address: u64) -> Option<Loaded> {
-    let program = Program::get();
-    if (program.start..program.end).contains(&address) {
-        return Some(Loaded { image: program.image, content: Some(NonZeroU64::MIN), link_map: 0 });
-    }
-    let listing = loader::find(&program, address)?;
-    let record = Record::of(&program, listing)
-        .filter(|record| (record.header..record.end).contains(&address))?;
-    Some(Loaded {
-        // SAFETY: The record describes the library that the loader lists at this address now.
-        image: unsafe { Image::new(record.bias, record.segments, record.segment_count as usize) },
-        content: NonZeroU64::new(record.content).filter(|_| record.serial != UNVERIFIABLE),
-        link_map: listing.link_map,
-    })
-}
-
-/// Like [`locate`], for an address in one of the file's executable segments. Code anywhere else
-/// was generated at run time, even if into one of the file's arrays.
-#[inline]
-pub(super) fn locate_code(address: u64) -> Option<(Loaded, &'static Segment)> {
-    let loaded = locate(address)?;
-    Some((loaded, loaded.image.segment_at(address, PF_X)?))
-}
-
-/// For how long the code at `address` will stay, if it is a file's.
-#[inline]
-pub(super) fn tenure(address: u64) -> Option<Tenure> {
-    let program = Program::get();
-    if (program.start..program.end).contains(&address) {
-        return program.image.segment_at(address, PF_X).map(|_| Tenure::Permanent);
-    }
-    let record = Record::of(&program, loader::find(&program, address)?)?;
-    let code = Some(record.code_start..record.code_end).filter(|code| code.contains(&address))?;
-    Some(match record.serial {
-        PERMANENT => Tenure::Permanent,
-        UNVERIFIABLE => Tenure::Unknown,
-        serial => {
-            Alias::from_serial(code, serial as u32).map_or(Tenure::Unknown, Tenure::Transient)
-        }
-    })
-}
-
-/// By the address of the ELF header. Losing one costs only time: its library gets a new alias.
-static RECORDS: [Places; 256] = [const { [const { SeqLock::new() }; 4] }; 256];
-type Places = [SeqLock<RECORD_WORDS>; 4];
-const RECORD_WORDS: usize = size_of::<Record>() / 8;
 
 /// Serial numbers that no alias has.
 const PERMANENT: u64 = u64::MAX;
 const UNVERIFIABLE: u64 = 0;
 
-/// What was learnt about a library when it was first met.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Record {
-    header: u64,
-    end: u64,
-    code_start: u64,
-    code_end: u64,
-    bias: u64,
-    segments: u64,
-    segment_count: u64,
-    /// That of its alias, or one of the two above.
-    serial: u64,
-    content: u64,
-    /// Where the build ID is, or zero if checking it takes more than the header's page.
-    build_id_address: u64,
-    /// See [`read_witness`].
-    witness: [u64; 4],
+/// Losing a module costs only time: it gets a new alias.
+static KNOWN: GrowingTable<SeqLock<WORDS>, 64> = GrowingTable::new();
+const WORDS: usize = size_of::<LoadedModule>() / 8;
+
+// SAFETY: It is nothing but atomic numbers.
+unsafe impl Zeroable for SeqLock<WORDS> {}
+
+/// The module that holds `address`.
+#[inline(never)]
+pub(super) fn locate(address: u64, access: Access) -> Option<LoadedModule> {
+    let program = Program::get();
+    let listing = if program.holds(address) {
+        Listing { header: program.header(), link_map: 0, is_mapped: true }
+    } else {
+        loader::find(&program, address, access)?
+    };
+    LoadedModule::of(&program, listing, access).filter(|module| module.range().contains(&address))
 }
 
-impl Record {
-    #[inline(always)]
-    fn of(program: &Program, listing: Listing) -> Option<Self> {
-        let places = &RECORDS[bucket(listing.header, RECORDS.len())];
-        let current = Self::find(places, listing.header).filter(|found| found.is_current(listing));
-        current.or_else(|| Self::renew(program, listing, places))
+/// The module that holds `address`, if it can be read in place.
+#[inline]
+pub(super) fn locate_image(address: u64, access: Access) -> Option<Image> {
+    let program = Program::get();
+    if program.holds(address) {
+        return Some(program.image);
+    }
+    let module = locate(address, access)?;
+    // SAFETY: That access is only for a module that stays loaded.
+    (module.access(access) == Access::InPlace).then(|| unsafe { module.image() })
+}
+
+/// For how long the code at `address` will stay, if it is a file's.
+#[inline]
+pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
+    let program = Program::get();
+    if program.holds(address) {
+        return program.image.code_at(address).map(|_| Permanence::Permanent);
+    }
+    let module = LoadedModule::of(&program, loader::find(&program, address, access)?, access)?;
+    if !module.code().contains(&address) {
+        return None;
+    }
+    Some(match module.serial {
+        PERMANENT => Permanence::Permanent,
+        UNVERIFIABLE => Permanence::Unknown,
+        serial => Alias::from_serial(module.code(), serial as u32)
+            .map_or(Permanence::Unknown, Permanence::Transient),
+    })
+}
+
+impl LoadedModule {
+    /// From its first byte to its last.
+    pub fn range(&self) -> Range<u64> {
+        self.start..self.end
     }
 
-    #[inline(always)]
-    fn find(places: &Places, header: u64) -> Option<Self> {
-        let words = Self::place_of(places, header)?.read()?;
-        // SAFETY: A record is nothing but words.
-        Some(unsafe { transmute::<[u64; RECORD_WORDS], Self>(words) })
-            .filter(|record| record.header == header)
+    /// From its first executable byte to its last.
+    pub fn code(&self) -> Range<u64> {
+        self.code_start..self.code_end
     }
 
-    #[inline(always)]
-    fn place_of(places: &Places, header: u64) -> Option<&SeqLock<RECORD_WORDS>> {
-        places.iter().find(|place| place.peek_first() == header)
-    }
-
-    /// The loader gives the same answers for another library in the same place, so look at its build ID.
-    #[inline(always)]
-    fn is_current(&self, listing: Listing) -> bool {
+    pub fn is_permanent(&self) -> bool {
         self.serial == PERMANENT
-            || (self.build_id_address != 0
-                && (listing.is_mapped || sys::is_readable(self.header))
-                // SAFETY: The build ID lay in the header's page, which is mapped.
-                && unsafe { read_witness(self.header, self.build_id_address) } == self.witness)
+    }
+
+    pub fn is_program(&self) -> bool {
+        self.header == Program::get().header()
+    }
+
+    pub fn has_build_id(&self) -> bool {
+        self.build_id != 0
+    }
+
+    pub fn build_id<'a>(&self, memory: &'a dyn Source) -> Option<&'a [u8]> {
+        if self.has_build_id() {
+            memory.bytes(self.build_id, self.build_id_len.into())
+        } else {
+            None
+        }
+    }
+
+    /// It is empty if there is none that fits, and `None` if the module has gone.
+    pub fn read_build_id(&self, access: Access) -> Option<BuildId> {
+        let mut id = BuildId::from([0; 64]);
+        id.truncate(if self.build_id_len as usize > id.capacity() {
+            0
+        } else {
+            self.build_id_len as usize
+        });
+        if self.access(access) == Access::Copied {
+            sys::copy_memory(self.build_id, &mut id).ok()?;
+        } else if self.has_build_id() {
+            // SAFETY: It lies in a readable segment of a module that stays loaded.
+            unsafe { id.as_mut_ptr().copy_from(self.build_id as *const u8, id.len()) };
+        }
+        Some(id)
+    }
+
+    pub fn segments<'a>(&self, memory: &'a dyn Source) -> Option<Segments<'a>> {
+        memory.array(self.segments, self.segment_count.into()).map(Segments)
+    }
+
+    /// What cannot be unloaded can always be read in place.
+    pub fn access(&self, otherwise: Access) -> Access {
+        if self.is_permanent() { Access::InPlace } else { otherwise }
+    }
+
+    /// # Safety
+    ///
+    /// The module must stay loaded while the result is used.
+    #[inline]
+    pub unsafe fn image(&self) -> Image {
+        // SAFETY: `describe` has checked the headers, and the caller vouches for the rest.
+        unsafe { Image::new(self.bias, self.segments, self.segment_count as usize) }
+    }
+
+    /// Whether all that has been copied from it since it was located is its own.
+    pub fn is_still_loaded(&self, access: Access) -> bool {
+        self.access(access) == Access::InPlace
+            || locate(self.start, access).is_some_and(|now| {
+                (now.header, now.content, now.link_map)
+                    == (self.header, self.content, self.link_map)
+            })
+    }
+
+    /// Stores it, for the next look-up.
+    #[inline(never)]
+    pub fn remember(&self) {
+        let with_header = |header: u64| {
+            move |_, slot: &'static SeqLock<WORDS>| (slot.peek_first() == header).then_some(slot)
+        };
+        let victim = bucket(self.content ^ self.serial, 4);
+        let slot = KNOWN
+            .find(self.header, with_header(self.header))
+            .or_else(|| KNOWN.find_or_grow(self.header, with_header(0)))
+            .or_else(|| {
+                KNOWN.find(self.header, |number, slot| (number % 4 == victim).then_some(slot))
+            });
+        if let Some(slot) = slot {
+            // SAFETY: It is nothing but numbers, without padding.
+            slot.write(unsafe { transmute::<&Self, &[u64; WORDS]>(self) });
+        }
+    }
+
+    #[inline(always)]
+    fn remembered(header: u64) -> Option<Self> {
+        let slot = KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot))?;
+        // SAFETY: Any words are valid.
+        let module = unsafe { transmute::<[u64; WORDS], Self>(slot.read()?) };
+        (module.header == header).then_some(module)
+    }
+
+    #[inline(always)]
+    fn of(program: &Program, listing: Listing, access: Access) -> Option<Self> {
+        match Self::remembered(listing.header) {
+            Some(module) if module.is_permanent() => Some(module),
+            // The loader gives the same answers for another library in the same place.
+            Some(module)
+                if module.read_witness(listing.is_mapped, access) == Some(module.witness) =>
+            {
+                Some(Self { link_map: listing.link_map, ..module })
+            }
+            _ => Self::renew(program, listing, access),
+        }
+    }
+
+    /// A hash of the build ID's first words, and of where the section headers are, which stripping
+    /// changes. `is_mapped` says that the header's page is.
+    #[inline(always)]
+    fn read_witness(&self, is_mapped: bool, access: Access) -> Option<u64> {
+        let e_shoff = self.header + offset_of!(Header, e_shoff) as u64;
+        let is_in_first_page = self.build_id.wrapping_sub(self.header) <= PAGE - 24;
+        let ([sections], id) = if access == Access::InPlace && is_mapped && is_in_first_page {
+            // SAFETY: The words lie in the header's page, whose module stays loaded.
+            unsafe { (load_words(e_shoff), load_words(self.build_id)) }
+        } else {
+            self.read_witness_with_checks(e_shoff, access)?
+        };
+        let [first, second, third]: [u64; 3] = id;
+        let mix = |hash: u64, word: u64| {
+            (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        Some(mix(mix(0, first), second) ^ mix(mix(1, third), sections))
     }
 
     #[cold]
     #[inline(never)]
-    fn renew(program: &Program, listing: Listing, places: &Places) -> Option<Self> {
-        // SAFETY: The loader lists a library there.
-        let image = unsafe { Image::at(listing.header) }?;
-        let (header, code, build_id) = (listing.header, image.code_range(), image.build_id());
-        let segments = image.segments.as_ptr_range();
-        let is_in_first_page = |end: u64| end.wrapping_sub(header) <= PAGE;
-        let build_id_address = build_id.map(|id| id.as_ptr() as u64).filter(|&id| {
-            id >= header && is_in_first_page(id + 24) && is_in_first_page(segments.end as u64)
-        });
-        let mut record = Self {
-            header,
-            end: image.range().end,
-            code_start: code.start,
-            code_end: code.end,
-            bias: image.bias,
-            segments: segments.start as u64,
-            segment_count: image.segments.len() as u64,
-            serial: UNVERIFIABLE,
-            content: content_hash(&image, build_id),
-            build_id_address: build_id_address.unwrap_or(0),
-            // SAFETY: The build ID lies in the header's page, which `Image::at` has probed.
-            witness: build_id_address.map_or([0; 4], |id| unsafe { read_witness(header, id) }),
-        };
-        let likeness = |of: &Self| (of.content, of.code_start, of.code_end);
-        if let Some(old) =
-            Self::find(places, header).filter(|old| likeness(old) == likeness(&record))
+    fn read_witness_with_checks(
+        &self,
+        e_shoff: u64,
+        access: Access,
+    ) -> Option<([u64; 1], [u64; 3])> {
+        if !self.has_build_id() {
+            return None;
+        }
+        let memory = Memory::default();
+        Some((access.read_words(&memory, e_shoff)?, access.read_words(&memory, self.build_id)?))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn renew(program: &Program, listing: Listing, access: Access) -> Option<Self> {
+        let is_permanent = listing.header == program.header()
+            || listing.header == program.vdso
+            || link_maps::came_with_program(program, listing.link_map);
+        let access = if is_permanent { Access::InPlace } else { access };
+        let mut module = Self::describe(program, listing, access)?;
+        let likeness = |of: &Self| (of.content, of.witness, of.code_start, of.code_end);
+        if let Some(old) = Self::remembered(listing.header)
+            && likeness(&old) == likeness(&module)
         {
-            return Some(Self { serial: old.serial, ..record });
+            return Some(Self { serial: old.serial, file_identity: old.file_identity, ..module });
         }
 
         // The cache goes with this crate's own file, which in turn keeps the C library loaded.
-        let own = [&raw const RECORDS as u64, libc::getauxval as *const () as u64];
-        if own.iter().any(|own| (header..record.end).contains(own))
-            || header == program.vdso
-            || loader::came_with_program(program, listing.link_map)
+        let own = [&raw const KNOWN as u64, libc::getauxval as *const () as u64];
+        if is_permanent || own.iter().any(|own| module.range().contains(own)) {
+            module.serial = PERMANENT;
+        } else if module.has_build_id()
+            && let Some(alias) = ALIASES.allocate(module.code())
         {
-            record.serial = PERMANENT;
-        } else if let Some(alias) = build_id.and_then(|_| ALIASES.allocate(code)) {
-            record.serial = alias.serial().into();
+            module.serial = alias.serial().into();
         }
-        let arbitrary = &places[bucket(record.content ^ record.serial, places.len())];
-        let place = Self::place_of(places, header).or_else(|| Self::place_of(places, 0));
-        // SAFETY: A record is nothing but words.
-        place
-            .unwrap_or(arbitrary)
-            .write(&unsafe { transmute::<Self, [u64; RECORD_WORDS]>(record) });
-        Some(record)
+        module.remember();
+        Some(module)
+    }
+
+    #[inline(never)]
+    fn describe(program: &Program, listing: Listing, access: Access) -> Option<Self> {
+        access.with_source(|memory| {
+            let header = elf::header(memory, listing.header)?;
+            let (table, segments) = if listing.header == program.header() {
+                (program.image.segments.0.as_ptr() as u64, program.image.segments)
+            } else {
+                find_segments(memory, header, listing.header, access)?
+            };
+            let bias = listing.header.wrapping_sub(segments.header_address()?);
+            // Without the loader's word for it, this may be a file that has only been read or mapped.
+            if listing.link_map == 0 && !listing.is_mapped && !is_loaded(segments, bias) {
+                return None;
+            }
+            let (extent, code) = (segments.extent(), segments.code_range());
+            let build_id = segments.loaded_build_id(memory, bias);
+            let mut module = Self {
+                header: listing.header,
+                start: extent.start.wrapping_add(bias),
+                end: extent.end.wrapping_add(bias),
+                code_start: code.start.wrapping_add(bias),
+                code_end: code.end.wrapping_add(bias),
+                bias,
+                segments: table,
+                segment_count: segments.0.len() as u32,
+                build_id_len: build_id.map_or(0, |(_, id)| id.len() as u32),
+                build_id: build_id.map_or(0, |(address, _)| address),
+                witness: 0,
+                serial: UNVERIFIABLE,
+                content: match build_id {
+                    Some((_, id)) => Identity::by_build_id(header, id).0,
+                    None => elf::header_digest(header, segments),
+                },
+                file_identity: 0,
+                link_map: listing.link_map,
+            };
+            module.witness = module.read_witness(true, access).unwrap_or(0);
+            // Between two copies, another library may have taken the place of this one.
+            let is_torn = || {
+                let again = elf::header(memory, listing.header).map(object::bytes_of);
+                again != Some(object::bytes_of(header))
+                    || module.build_id(memory) != build_id.map(|(_, id)| id)
+            };
+            if access == Access::Copied && is_torn() { None } else { Some(module) }
+        })
     }
 }
 
-/// The build ID's first words, and where the section headers are, which stripping changes.
+/// The program headers of the file whose `header` is at `address`, and where they are.
 ///
-/// # Safety
-///
-/// The ELF header, and 24 bytes at `build_id`, must be readable.
-#[inline]
-unsafe fn read_witness(header: u64, build_id: u64) -> [u64; 4] {
-    let e_shoff = header + offset_of!(Header, e_shoff) as u64;
-    // SAFETY: The caller vouches for them.
-    [build_id, build_id + 8, build_id + 16, e_shoff].map(|at| unsafe { machine::load(at) })
+/// A tool that moves them, such as BOLT or patchelf, may load them further from the header than
+/// they lie in the file. The right ones say of themselves that they are loaded where they are.
+fn find_segments<'a>(
+    memory: &'a dyn Source,
+    header: &Header,
+    address: u64,
+    access: Access,
+) -> Option<(u64, Segments<'a>)> {
+    /// 256 MiB.
+    const MAX_PAGES: u64 = 1 << 16;
+    let offset = header.e_phoff.get(Le);
+    let describes_itself = |segments: Segments<'_>, table: u64| {
+        let distance = segments.address_of(offset).zip(segments.header_address());
+        distance.is_some_and(|(own, header)| own.wrapping_sub(header) == table - address)
+    };
+    let usual = address.checked_add(offset)?;
+    if let Some(segments) = Segments::read(memory, header, usual)
+        && describes_itself(segments, usual)
+    {
+        return Some((usual, segments));
+    }
+    let pages = if offset > size_of::<Header>() as u64 { 1..MAX_PAGES } else { 0..0 };
+    let table = pages.map_while(|page| usual.checked_add(page * PAGE)).find(|&table| {
+        let check = |memory: &dyn Source| {
+            Some(describes_itself(Segments::read(memory, header, table)?, table))
+        };
+        access.with_source(check) == Some(true)
+    })?;
+    Some((table, Segments::read(memory, header, table)?))
 }
 
-/// The ELF header is included because stripping changes it, and not the build ID.
-#[inline(never)]
-fn content_hash(image: &Image, build_id: Option<&[u8]>) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (image.header().map(object::bytes_of), build_id.ok_or(image.bias)).hash(&mut hasher);
-    hasher.finish()
+fn is_loaded(segments: Segments<'_>, bias: u64) -> bool {
+    let readable = segments.loads().filter(|load| Segments::has(load, PF_R));
+    readable.map(Segments::range_of).filter(|part| !part.is_empty()).all(|part| {
+        [part.start, part.end - 1]
+            .iter()
+            .all(|address| sys::is_readable(address.wrapping_add(bias)))
+    })
 }

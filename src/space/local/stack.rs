@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::Window;
-use super::sys::{self, PAGE};
 use crate::arch::machine;
 use crate::sync::bucket;
+use crate::sys::{self, PAGE};
 
 /// The stack that holds `address`, if it is one of the two.
 #[inline]

@@ -4,6 +4,7 @@ mod print;
 mod stored;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 
 pub use print::{ResolvedBacktrace, Style};
@@ -12,6 +13,7 @@ pub use stored::ParseBacktraceError;
 use super::symbolizer::loaded_name;
 use super::{Binary, SourceFrame, Symbolizer};
 use crate::pc::Pc;
+use crate::space::local::Access;
 use crate::{Context, Frame, Module, UnwindCursor, getcontext};
 
 /// A stack, as addresses in files. Capturing one reads no file. Not signal-safe.
@@ -36,6 +38,8 @@ pub struct BacktraceFrame {
     pub ip_is_exact: bool,
     /// See [`UnwindCursor::is_guessed`].
     pub is_guessed: bool,
+    /// See [`UnwindCursor::is_signal_frame`].
+    pub is_signal_frame: bool,
     /// The file that holds its code, and `ip` as an address of that file.
     pub module: Option<(Binary, u64)>,
     /// What it was called then, if no file can tell later, as for generated code.
@@ -64,12 +68,14 @@ impl Backtrace {
     #[must_use]
     pub fn from_context(context: &Context, skip: usize, depth: usize) -> Self {
         let (mut frames, mut cut_short, mut modules) = (Vec::new(), None, Vec::new());
-        for (number, frame) in UnwindCursor::new(context).frames().enumerate() {
+        let cursor = UnwindCursor::new(context);
+        let access = cursor.space.access();
+        for (number, frame) in cursor.frames().enumerate() {
             match frame {
                 Err(error) => cut_short = Some(error.to_string()),
                 Ok(_) if number < skip => {}
                 Ok(frame) if frames.len() < depth => {
-                    frames.push(BacktraceFrame::here(frame, &mut modules))
+                    frames.push(BacktraceFrame::here(frame, access, &mut modules))
                 }
                 Ok(_) => {
                     return Self { frames, cut_short: Some("the depth limit was reached".into()) };
@@ -108,39 +114,43 @@ impl Backtrace {
 
 impl BacktraceFrame {
     /// `modules` are those of the frames so far.
-    fn here(frame: Frame, modules: &mut Vec<(Module, Binary)>) -> Self {
-        let Frame { ip, ip_is_exact, is_guessed, .. } = frame;
-        let address = Pc { address: ip, is_exact: ip_is_exact }.instruction();
-        let holds = |(module, _): &(Module, Binary)| module.range().contains(&address);
+    fn here(frame: Frame, access: Access, modules: &mut Vec<(Range<u64>, Module, Binary)>) -> Self {
+        let Frame { ip, ip_is_exact, is_guessed, is_signal_frame, .. } = frame;
+        let address = frame.lookup_address();
+        let holds = |(range, ..): &(Range<u64>, Module, Binary)| range.contains(&address);
         if !modules.iter().any(holds) {
-            let with_file = |module: Module| Ok((module.clone(), Binary::of(&module)?));
-            modules.extend(Module::containing(address).and_then(with_file));
+            let with_file = |module: Module| {
+                Ok((module.piece_at(address), module.clone(), Binary::of_module(&module, access)?))
+            };
+            modules.extend(Module::find(address, access).and_then(with_file));
         }
         let module = modules.iter().find(|known| holds(known));
-        let module = module.map(|(module, binary)| (binary.clone(), module.relative_address(ip)));
+        let module =
+            module.map(|(_, module, binary)| (binary.clone(), module.relative_address(ip)));
         let has_file = module.as_ref().is_some_and(|(binary, _)| binary.path().is_absolute());
         let name = if has_file {
             None
         } else {
             loaded_name(address).pop().and_then(|frame| frame.function())
         };
-        Self { ip, ip_is_exact, is_guessed, module, name }
+        Self { ip, ip_is_exact, is_guessed, is_signal_frame, module, name }
     }
 
     /// The calls in this frame, innermost first. A return address is looked up inside its call.
     /// If its file is out of reach, that is one of the symbolizer's warnings.
     pub fn resolve(&self, symbolizer: &mut Symbolizer) -> Vec<SourceFrame> {
-        let mut calls = self.module.as_ref().map_or(Vec::new(), |&(ref binary, address)| {
-            let instruction = Pc { address, is_exact: self.ip_is_exact }.instruction();
-            let found = symbolizer.resolve_in(binary, instruction);
-            found
-                .map_err(|error| binary.path().is_absolute().then(|| symbolizer.warn(error)))
-                .unwrap_or_default()
-        });
-        match calls.last_mut() {
-            Some(call) => {
-                call.offset = call.offset.map(|offset| offset + u64::from(!self.ip_is_exact))
+        let pc = Pc { address: self.ip, is_exact: self.ip_is_exact };
+        let before_ip = self.ip.wrapping_sub(pc.lookup_address(|| self.is_signal_frame));
+        let mut calls = Vec::new();
+        if let Some((binary, address)) = &self.module {
+            match symbolizer.resolve_in(binary, address.wrapping_sub(before_ip)) {
+                Ok(found) => calls = found,
+                Err(error) if binary.path().is_absolute() => symbolizer.warn(error),
+                Err(_) => {}
             }
+        }
+        match calls.last_mut() {
+            Some(call) => call.offset = call.offset.map(|offset| offset + before_ip),
             None if self.name.is_some() => {
                 calls.push(SourceFrame { symbol: self.name.clone(), ..SourceFrame::default() });
             }

@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
 use super::BacktraceFrame;
-use crate::symbolize::{SourceFrame, elf};
+use crate::frame::InModule;
+use crate::objects;
+use crate::symbolize::SourceFrame;
 use crate::text::Text;
 
 /// A [`Backtrace`](super::Backtrace) with its functions, files and lines. Not signal-safe.
@@ -114,8 +116,7 @@ fn print_call(
     } else if let Some((binary, address)) = &frame.module
         && (style.is_full || call.line.is_none())
     {
-        let module = format_args!("[{}+{address:#x}]", Text::path(binary.path()));
-        write!(f, " {}", style.paint(FAINT, module))?;
+        write!(f, " {}", style.paint(FAINT, InModule(binary.path(), *address)))?;
     }
     writeln!(f, "{}", if frame.is_guessed { " (guessed)" } else { "" })?;
 
@@ -129,7 +130,7 @@ fn print_call(
 }
 
 fn quote(f: &mut Formatter<'_>, file: &Path, line: u32, style: Style) -> fmt::Result {
-    let Ok(source) = elf::map(file) else { return Ok(()) };
+    let Ok(source) = objects::map(file) else { return Ok(()) };
     let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&source);
     let first = line.saturating_sub(style.source_lines / 2);
     let lines = (1..).zip(source.split_inclusive(|&byte| byte == b'\n'));

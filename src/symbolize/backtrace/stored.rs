@@ -4,9 +4,10 @@ use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use super::{Backtrace, BacktraceFrame};
-use crate::symbolize::Binary;
-use crate::symbolize::search::path_of;
-use crate::text::{Text, unescape};
+use crate::frame::{FrameLine, Marks};
+use crate::objects::Binary;
+use crate::objects::search::path_of;
+use crate::text::unescape;
 
 const HEADER: &str = "unwind-cursor backtrace, version ";
 const VERSION: &str = "1";
@@ -30,7 +31,7 @@ impl Backtrace {
     pub fn stored(&self) -> String {
         let mut text = format!("{HEADER}{VERSION}\n");
         for (number, frame) in self.frames.iter().enumerate() {
-            writeln!(text, "#{number} {frame}").expect("a string grows");
+            writeln!(text, "{}", frame.line(Some(number))).expect("a string grows");
         }
         match &self.cut_short {
             Some(cause) => text + CUT_SHORT + cause + "\n",
@@ -71,10 +72,22 @@ impl BacktraceFrame {
     pub fn in_line(line: &str) -> Option<Self> {
         parse_line(line).map(|(_, frame)| frame)
     }
+
+    fn line(&self, number: Option<usize>) -> FrameLine<'_> {
+        let Self { ip, ip_is_exact, is_guessed, is_signal_frame, .. } = *self;
+        let mut line =
+            FrameLine::new(number, ip, Marks { ip_is_exact, is_guessed, is_signal_frame });
+        if let Some(name) = &self.name {
+            line = line.name(name);
+        }
+        if let Some((binary, address)) = &self.module {
+            line = line.module(binary.path(), *address).build_id(binary.build_id());
+        }
+        line
+    }
 }
 
-/// `#N 0xIP name [path+0xADDRESS] (interrupted) (guessed) (BuildId: ID)`, where only the first two
-/// parts are always there.
+/// Reads what a [`FrameLine`] displays.
 fn parse_line(line: &str) -> Option<(usize, BacktraceFrame)> {
     let (number, ip, rest) = line.match_indices('#').find_map(|(at, _)| {
         let rest = &line[at + 1..];
@@ -93,28 +106,20 @@ fn parse_line(line: &str) -> Option<(usize, BacktraceFrame)> {
         Some((name, Some((binary, u64::from_str_radix(address, 16).ok()?)), marks))
     };
     let (name, module, marks) = in_module().unwrap_or_else(|| {
-        let marks =
-            [" (interrupted)", " (guessed)"].into_iter().filter_map(|mark| rest.rfind(mark));
+        let marks = Marks::TEXTS.into_iter().filter_map(|mark| rest.rfind(mark));
         let (name, marks) = rest.split_at(marks.min().unwrap_or(rest.len()));
         (name, None, marks)
     });
     let name = Some(name.trim()).filter(|name| !name.is_empty()).map(Into::into);
-    let (ip_is_exact, is_guessed) = (marks.contains("(interrupted)"), marks.contains("(guessed)"));
-    Some((number, BacktraceFrame { ip, ip_is_exact, is_guessed, module, name }))
+    let [ip_is_exact, is_guessed, is_signal_frame] =
+        Marks::TEXTS.map(|mark| marks.contains(mark.trim_start()));
+    Some((number, BacktraceFrame { ip, ip_is_exact, is_guessed, is_signal_frame, module, name }))
 }
 
 /// As in a [stored](Backtrace::stored) backtrace, after the frame's number.
 impl fmt::Display for BacktraceFrame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.ip)?;
-        self.name.iter().try_for_each(|name| write!(f, " {name}"))?;
-        if let Some((binary, address)) = &self.module {
-            write!(f, " [{}+{address:#x}]", Text::path(binary.path()))?;
-        }
-        f.write_str(if self.ip_is_exact { " (interrupted)" } else { "" })?;
-        f.write_str(if self.is_guessed { " (guessed)" } else { "" })?;
-        let id = self.module.as_ref().and_then(|(binary, _)| binary.build_id());
-        id.map_or(Ok(()), |id| write!(f, " (BuildId: {})", hex::encode(id)))
+        self.line(None).fmt(f)
     }
 }
 

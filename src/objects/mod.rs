@@ -1,0 +1,30 @@
+//! Objects for code that has a heap: ELF files, how they are found, and what is built from them.
+//!
+//! A [`Binary`] says which file is meant. [`SearchPaths::open`] is the one way from there to an
+//! [`ElfFile`], which is a path and a shared object.
+
+mod binary;
+#[cfg(feature = "remote")]
+mod debug_frame;
+mod error;
+mod file;
+mod frames;
+mod names;
+mod object;
+pub(crate) mod search;
+mod sharing;
+
+pub use binary::Binary;
+pub(crate) use binary::BinaryKey;
+#[cfg(feature = "remote")]
+pub(crate) use binary::Proof;
+pub use error::{FileError, FileErrorKind};
+pub(crate) use file::ElfFile;
+#[cfg(feature = "remote")]
+pub(crate) use frames::Frames;
+pub(crate) use names::Names;
+#[cfg(feature = "remote")]
+pub(crate) use object::check_magic;
+pub(crate) use object::map;
+pub use search::SearchPaths;
+pub(crate) use sharing::{ForkSafeMutex, Registry, get_or_build};

@@ -1,0 +1,96 @@
+//! A file's symbols, from whichever tables it and its debug file have.
+
+use object::LittleEndian as Le;
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+
+use super::error::FileError;
+use super::file::ElfFile;
+use super::sharing::get_or_build;
+use crate::elf::symbols::{ElfSymbol, Symbol, SymbolIndex, SymbolTable};
+use crate::elf::{Sections, Source};
+use crate::error::Error;
+
+/// It only says which objects to ask. The indexes are theirs.
+pub(crate) struct Names {
+    file: ElfFile,
+    /// The file with the fullest `.symtab`.
+    fullest: Option<ElfFile>,
+}
+
+/// A symbol table of a file.
+#[derive(Clone, Copy)]
+struct Symbols<'a> {
+    file: &'a ElfFile,
+    is_dynamic: bool,
+}
+
+impl<'a> Symbols<'a> {
+    fn entries_and_strings(self) -> Option<(&'a [ElfSymbol], &'a [u8])> {
+        self.file.check_intact().ok()?;
+        let bytes = self.file.bytes();
+        let read = |offset: u64, buffer: &mut [u8]| {
+            let stored = bytes.bytes(offset, buffer.len() as u64);
+            buffer.copy_from_slice(stored.ok_or(Error::UnreadableMemory(offset))?);
+            Ok(())
+        };
+        let kind = if self.is_dynamic { SHT_DYNSYM } else { SHT_SYMTAB };
+        let table = SymbolTable::in_file(Sections::new(&self.file.object.header, &read), kind)?;
+        let [symbols, strings] = [table.symbols, table.strings]
+            .map(|part| bytes.get(part.start as usize..part.end as usize));
+        Some((object::slice_from_all_bytes(symbols?).ok()?, strings?))
+    }
+
+    fn index(self) -> Option<SymbolIndex<'a>> {
+        let build = || {
+            let (symbols, strings) = self.entries_and_strings().unwrap_or_default();
+            let mut words = vec![0; SymbolIndex::words_to_build(symbols, strings)];
+            SymbolIndex::build(symbols, strings, self.file.segments().extent().start, &mut words);
+            words
+        };
+        let words =
+            get_or_build(&self.file.object.symbol_indexes[usize::from(self.is_dynamic)], build);
+        SymbolIndex::built(words)
+    }
+}
+
+impl Names {
+    pub fn new(file: ElfFile, debug: Option<&ElfFile>, notes: &mut Vec<FileError>) -> Self {
+        let whole = debug.into_iter().chain([&file]).find(|file| file.has_section(".symtab"));
+        let embedded = || file.embedded_symbols().map_err(|error| notes.push(error)).ok()?;
+        Self { fullest: whole.cloned().or_else(embedded), file }
+    }
+
+    fn tables(&self) -> impl Iterator<Item = Symbols<'_>> {
+        let fullest = self.fullest.iter().map(|file| Symbols { file, is_dynamic: false });
+        fullest.chain([Symbols { file: &self.file, is_dynamic: true }])
+    }
+
+    /// The procedure that holds `address`.
+    pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
+        let fde_start = || Some(self.file.eh_frame(0)?.procedure(address).ok()?.start);
+        let mut found = self.tables().filter_map(|table| table.index()?.find(address));
+        let symbol = found.find(|symbol| symbol.reaches(address, fde_start))?;
+        Some(Symbol { name: unversioned(symbol.name), ..symbol })
+    }
+
+    /// The addresses of the symbols with this name.
+    pub fn addresses_of(&self, name: &[u8]) -> Vec<u64> {
+        let mut addresses = Vec::new();
+        for (symbols, strings) in self.tables().filter_map(Symbols::entries_and_strings) {
+            let is_named = |symbol: &&ElfSymbol| {
+                let rest = strings.get(symbol.st_name.get(Le) as usize..);
+                matches!(rest.and_then(|rest| rest.strip_prefix(name)), Some([0 | b'@', ..]))
+            };
+            addresses.extend(symbols.iter().filter(is_named).map(|symbol| symbol.st_value.get(Le)));
+        }
+        addresses.retain(|&address| address != 0);
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses
+    }
+}
+
+/// `memcpy`, not `memcpy@@GLIBC_2.14`.
+fn unversioned(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == b'@').next().unwrap_or(name)
+}

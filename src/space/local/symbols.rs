@@ -1,0 +1,191 @@
+//! Finds a module's symbols: all of them in its file, or else the exported ones in memory.
+
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+
+use super::access::Access;
+use super::file::{self, ModuleFile};
+use super::index_cache::{Index, IndexCache};
+use super::modules::{self, LoadedModule};
+use super::tables::HeldTable;
+use crate::elf::symbols::{Symbol, SymbolIndex, SymbolTable};
+use crate::elf::{self, Identity, Read};
+use crate::error::Error;
+use crate::jit::registry;
+use crate::sys::{self, Pages, Scratch};
+
+static INDEXES: IndexCache = IndexCache::new();
+
+/// Takes a procedure's name and its first address.
+pub(crate) type Found<'a> = &'a mut dyn FnMut(&[u8], u64);
+
+/// Calls `found` for the procedure that holds `address`, if it has a name.
+#[inline(never)]
+pub(crate) fn find(address: u64, access: Access, found: Found<'_>) -> Result<(), Error> {
+    match modules::locate(address, access) {
+        Some(ref module) if module.code().contains(&address) => {
+            Query { module, access: module.access(access), address, found }.answer()
+        }
+        _ => {
+            find_generated(address, found);
+            Ok(())
+        }
+    }
+}
+
+#[inline(never)]
+fn find_generated(address: u64, found: Found<'_>) {
+    if let Some(generated) = registry::find(address)
+        && let Some((start, name)) = generated.code().name_at(address)
+    {
+        found(name.as_bytes(), start);
+    }
+}
+
+struct Query<'a> {
+    module: &'a LoadedModule,
+    access: Access,
+    address: u64,
+    found: Found<'a>,
+}
+
+impl Query<'_> {
+    #[inline(always)]
+    fn answer(&mut self) -> Result<(), Error> {
+        let (module, access) = (self.module, self.access);
+        let identity = file::identity(module, access);
+        // Another module of the same object may have a file that is within reach.
+        let without_file = identity.map(|identity| Identity::by_file(identity.0, &module.header));
+        let cached = |identity: Option<Identity>| INDEXES.get(identity?);
+        if let Some(index) = cached(identity).or_else(|| cached(without_file)) {
+            self.answer_from_index(&index);
+            return Ok(());
+        }
+        let mut file = ModuleFile::open(module, access);
+        if matches!(file, Ok(None)) && access == Access::Copied {
+            // It may have been unloaded just then, and loaded again since.
+            file = ModuleFile::open(module, access);
+        }
+        match file {
+            Ok(Some(file)) => self.answer_from_file(&file, identity),
+            Ok(None) => self.answer_from_memory(without_file),
+            Err(_) => self.answer_from_memory(None),
+        }
+    }
+
+    #[inline(never)]
+    fn answer_from_file(
+        &mut self,
+        file: &ModuleFile,
+        identity: Option<Identity>,
+    ) -> Result<(), Error> {
+        let table = file.with_sections(|sections| {
+            let table = SymbolTable::in_file(sections, SHT_SYMTAB)
+                .or_else(|| SymbolTable::in_file(sections, SHT_DYNSYM))?;
+            // A size that the file does not have must cost no memory.
+            (table.symbols.end.max(table.strings.end) <= file.file.stamp().ok()?.size)
+                .then_some(table)
+        });
+        match table {
+            Some(table) => self.answer_from_table(
+                &table,
+                &|at, buffer| file.file.read_at(at, buffer),
+                identity,
+            ),
+            None => self.answer_from_memory(identity),
+        }
+    }
+
+    #[inline(never)]
+    fn answer_from_memory(&mut self, identity: Option<Identity>) -> Result<(), Error> {
+        let (module, access) = (self.module, self.access);
+        let read = |address: u64, buffer: &mut [u8]| access.read(address, buffer);
+        match access.with_source(|memory| {
+            elf::dynamic_symbols(module.segments(memory)?, module.bias, &read)
+        }) {
+            Some(table) => self.answer_from_table(&table, &read, identity),
+            // The failure may have come from an unloading.
+            None if access == Access::Copied => Ok(()),
+            None => self.answer_from_table(
+                &SymbolTable { symbols: 0..0, strings: 0..0 },
+                &|_, _| Ok(()),
+                identity,
+            ),
+        }
+    }
+
+    /// Keeps the index under `identity`.
+    #[inline(never)]
+    fn answer_from_table(
+        &mut self,
+        table: &SymbolTable,
+        read: Read<'_>,
+        identity: Option<Identity>,
+    ) -> Result<(), Error> {
+        let (module, access) = (self.module, self.access);
+        let index = match (build_index(module, table, read), identity) {
+            _ if !module.is_still_loaded(access) => return Ok(()),
+            (Ok(pages), Some(identity)) => INDEXES.insert(identity, module, access, pages),
+            (Ok(pages), None) => Index::Uncached(pages),
+            (Err(Error::System(_)), _) => return self.answer_by_scan(table, read),
+            (Err(_), _) => return Ok(()),
+        };
+        self.answer_from_index(&index);
+        Ok(())
+    }
+
+    /// For a process that has no memory left for an index.
+    #[inline(never)]
+    fn answer_by_scan(&mut self, table: &SymbolTable, read: Read<'_>) -> Result<(), Error> {
+        match table.scan(read, self.address.wrapping_sub(self.module.bias), &mut Scratch::new()?) {
+            Ok(Some(symbol)) if self.module.is_still_loaded(self.access) => self.accept(symbol),
+            Err(error) if sys::is_shortage(error) => return Err(error),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn answer_from_index(&mut self, index: &Index) {
+        let in_file = self.address.wrapping_sub(self.module.bias);
+        match SymbolIndex::built(index.words()).and_then(|index| index.find(in_file)) {
+            Some(symbol) => self.accept(symbol),
+            // Code may have been generated into a gap between the module's segments.
+            None => find_generated(self.address, self.found),
+        }
+    }
+
+    fn accept(&mut self, symbol: Symbol<'_>) {
+        let bias = self.module.bias;
+        if symbol.reaches(self.address.wrapping_sub(bias), || self.fde_start()) {
+            (self.found)(symbol.name, symbol.start.wrapping_add(bias));
+        }
+    }
+
+    /// As an address of the file.
+    #[inline(never)]
+    fn fde_start(&self) -> Option<u64> {
+        let procedure =
+            HeldTable::of(self.module, self.access).ok()?.table().procedure(self.address).ok()?;
+        Some(procedure.start.wrapping_sub(self.module.bias))
+    }
+}
+
+#[inline(never)]
+fn build_index(module: &LoadedModule, table: &SymbolTable, read: Read<'_>) -> Result<Pages, Error> {
+    let [symbols_len, strings_len] =
+        [&table.symbols, &table.strings].map(|part| (part.end - part.start) as usize);
+    let mut copy = Pages::with_bytes(symbols_len + strings_len)?;
+    let (symbols, strings) =
+        copy.bytes_mut()[..symbols_len + strings_len].split_at_mut(symbols_len);
+    read(table.symbols.start, symbols)?;
+    read(table.strings.start, strings)?;
+    let symbols = object::slice_from_all_bytes(symbols).unwrap_or_default();
+    let mut pages = Pages::with_words(SymbolIndex::words_to_build(symbols, strings))?;
+    SymbolIndex::build(
+        symbols,
+        strings,
+        module.range().start.wrapping_sub(module.bias),
+        pages.words_mut(),
+    );
+    Ok(pages)
+}

@@ -1,0 +1,42 @@
+//! From a row of CFI to the rules that the cache stores.
+
+use crate::arch::{Arch, CfaRule, Layout, RegisterRule, Row, Rule};
+
+/// The two rules for a row. See [`Arch::pack`].
+#[inline(never)]
+pub(crate) fn pack<A: Arch>(row: &Row<A>, is_exact: bool) -> (Rule, Rule) {
+    match layout(row, is_exact) {
+        Some(layout) => A::pack(&layout),
+        None => (Rule::UNPACKED, Rule::UNPACKED),
+    }
+}
+
+fn layout<A: Arch>(row: &Row<A>, is_exact: bool) -> Option<Layout<A>> {
+    let CfaRule::Offset { base, offset } = row.cfa else { return None };
+    let size = u64::try_from(offset).ok().filter(|size| size % 8 == 0)?;
+    if (base != A::SP && base != A::FP) || row.return_address != A::LINK.unwrap_or(A::IP) {
+        return None;
+    }
+    let mut layout = Layout::<A> { from_fp: base == A::FP, size, depths: A::per_register(0) };
+    for register in row.described.iter::<A>() {
+        let saved_as = if register == row.return_address { A::IP } else { register };
+        if !A::CALLEE_SAVED.contains(register) && register != row.return_address {
+            return None;
+        }
+        match row.registers[register.index()] {
+            RegisterRule::SameValue => {}
+            RegisterRule::Offset(offset) if offset < 0 && offset % 8 == 0 => {
+                layout.depths[saved_as.index()] = offset.unsigned_abs().into();
+            }
+            _ => return None,
+        }
+    }
+    // Epilogues leave rules for slots that they have popped. In a call, those would be overwritten.
+    let slots_are_in_frame =
+        layout.from_fp || layout.depths.as_ref().iter().all(|&depth| depth <= size);
+    let keeps_own_fp = !layout.from_fp || layout.depths[A::FP.index()] != 0;
+    ((is_exact || slots_are_in_frame) && keeps_own_fp).then_some(layout)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,69 @@
+//! System calls, made directly so that errno stays as it was and no thread is cancelled, and
+//! memory that does not come from the heap. All of it is signal-safe.
+
+mod copy;
+mod file;
+mod growing_table;
+mod pages;
+mod scratch;
+#[cfg(any(feature = "crash", feature = "profile", feature = "remote"))]
+pub(crate) mod threads;
+
+#[cfg(feature = "remote")]
+pub(crate) use copy::copy_from_process;
+pub(crate) use copy::copy_memory;
+pub(crate) use file::{File, FileStamp, is_shortage, read_link};
+pub(crate) use growing_table::{GrowingTable, Zeroable};
+pub(crate) use pages::Pages;
+pub(crate) use scratch::Scratch;
+
+use crate::arch::machine::syscall;
+use crate::error::Error;
+
+/// The smallest page size. Where pages are larger, a probe just vouches for less than it could.
+pub(crate) const PAGE: u64 = 4096;
+
+fn check(result: i64) -> Result<u64, Error> {
+    if (-4095..0).contains(&result) {
+        Err(Error::System(-result as i32))
+    } else {
+        Ok(result as u64)
+    }
+}
+
+/// Whether the page that holds `address` can be read.
+///
+/// The kernel reads the new signal mask before it checks `how`, so with a bad `how` this changes
+/// nothing and tells EINVAL from EFAULT. Unlike a pipe it needs no descriptor, and unlike
+/// `process_vm_readv` it is allowed in sandboxes and works under qemu.
+pub(crate) fn is_readable(address: u64) -> bool {
+    // A null mask is not read at all.
+    // SAFETY: The call fails either way, and writes nothing.
+    address >= PAGE
+        && unsafe { syscall(libc::SYS_rt_sigprocmask, [u64::MAX, address & !7, 0, 8, 0, 0]) }
+            == -i64::from(libc::EINVAL)
+}
+
+/// An entry of the auxiliary vector, or zero.
+pub(crate) fn auxiliary_value(key: libc::c_ulong) -> u64 {
+    // SAFETY: getauxval only scans an array, and errno is this thread's own.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let value = libc::getauxval(key);
+        *libc::__errno_location() = errno;
+        value
+    }
+}
+
+/// An address that no other live thread has: that of the C library's record of this one.
+#[inline]
+pub(crate) fn thread_descriptor() -> u64 {
+    // SAFETY: This only reads the thread pointer.
+    unsafe { libc::pthread_self() as u64 }
+}
+
+/// As from `gettid`.
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: No memory is involved.
+    unsafe { syscall(libc::SYS_gettid, [0; 6]) as u32 }
+}
