@@ -10,7 +10,7 @@ use unwind_cursor::{Architecture, Context, UnwindCursor, demangle};
 /// An address inside each frame's instruction, innermost first.
 fn walk<A: Architecture>(process: &Process, context: &Context<A>) -> Vec<u64> {
     let frames = UnwindCursor::remote(process, context).frames().map_while(Result::ok);
-    frames.take(256).map(|frame| frame.ip - u64::from(!frame.ip_is_exact)).collect()
+    frames.take(256).map(|frame| frame.lookup_address()).collect()
 }
 
 fn name(process: &Process, address: u64) -> String {

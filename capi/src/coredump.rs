@@ -39,7 +39,7 @@ impl Dump {
             modules.iter().partition(|module| module.is_checked());
         let at_address = unchecked
             .iter()
-            .filter(|module| address.is_some_and(|address| module.range().contains(&address)));
+            .filter(|module| address.is_some_and(|address| module.contains(address)));
         let by_name =
             unchecked.iter().filter(|module| module.path().file_name() == path.file_name());
         let mut candidates = checked.iter().chain(at_address).chain(by_name);

@@ -125,7 +125,7 @@ pub extern "C" fn step(cursor: &mut Cursor) -> c_int {
 
 #[inline(never)]
 fn step_remote(cursor: &mut UnwindCursor<Remote<Target>, Native>) -> c_int {
-    match cursor.space().module(cursor.ip().wrapping_sub((!cursor.ip_is_exact()).into())) {
+    match cursor.space().module(postponed(|| cursor.lookup_address())) {
         Err(abi::ESTOPUNWIND) => abi::ESTOPUNWIND,
         _ => step_code(postponed(|| cursor.step())),
     }

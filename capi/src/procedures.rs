@@ -11,11 +11,6 @@ use crate::cursor::{Cursor, Inner, either};
 use crate::space::Space;
 use crate::target::Target;
 
-/// What to subtract from a frame's instruction pointer to look it up: 1 for a return address.
-fn distance_into_call(cursor: &Cursor) -> u64 {
-    either!(cursor, inner => u64::from(!inner.is_signal_frame() && !inner.ip_is_exact()))
-}
-
 #[unsafe(export_name = local!("get_proc_name"))]
 unsafe extern "C" fn get_proc_name(
     cursor: &Cursor,
@@ -30,11 +25,10 @@ unsafe extern "C" fn get_proc_name(
                 NameOut::new(buffer, len, offset).procedure(|buffer| inner.proc_name(buffer))
             }
             Inner::Remote(inner) => {
-                let (back, mut found) = (distance_into_call(cursor), 0);
-                let code =
-                    inner.space().name(inner.ip().wrapping_sub(back), buffer, len, &mut found);
+                let (address, mut found) = (postponed(|| inner.lookup_address()), 0);
+                let code = inner.space().name(address, buffer, len, &mut found);
                 if let Some(offset) = offset.as_mut() {
-                    *offset = found + back;
+                    *offset = found + inner.ip().wrapping_sub(address);
                 }
                 code
             }

@@ -1,6 +1,8 @@
 //! `libunwind-ptrace`: accessors for a thread that the client has stopped.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use unwind_cursor::Register;
 use unwind_cursor::remote::{AddressSpace, Process, Registers, RemoteModule};
@@ -14,26 +16,45 @@ use crate::space::Space;
 pub struct Tracee {
     thread: u32,
     /// Opened on first use, since a client may create a `Tracee` before the thread can be read.
-    process: Option<Process>,
+    process: Option<Arc<Mutex<Process>>>,
     /// The space's epoch when the modules were last listed.
     epoch: Option<u64>,
 }
 
+/// Clients make a `Tracee` for each thread. Those of one process share its modules.
+fn open_shared(thread: u32) -> Option<Arc<Mutex<Process>>> {
+    static OPEN: Mutex<BTreeMap<u32, Weak<Mutex<Process>>>> = Mutex::new(BTreeMap::new());
+    let process = Process::open(thread).ok()?;
+    let (id, mut open) = (process.id(), lock(&OPEN));
+    if let Some(shared) = open.get(&id).and_then(Weak::upgrade) {
+        return Some(shared);
+    }
+    let shared = Arc::new(Mutex::new(process));
+    open.retain(|_, other| other.strong_count() > 0);
+    open.insert(id, Arc::downgrade(&shared));
+    Some(shared)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Tracee {
-    fn refreshed(&mut self, space: Option<&Space>) -> Status<&Process> {
+    fn refreshed(&mut self, space: Option<&Space>) -> Status<MutexGuard<'_, Process>> {
         self.epoch = space.and_then(Space::epoch);
-        match &mut self.process {
-            Some(process) => postponed(|| process.refresh()).map_err(|_| abi::EUNSPEC)?,
-            None => self.process = postponed(|| Process::open(self.thread)).ok(),
+        if self.process.is_none() {
+            self.process = postponed(|| open_shared(self.thread));
         }
-        self.process.as_ref().ok_or(abi::EUNSPEC)
+        let mut process = lock(self.process.as_ref().ok_or(abi::EUNSPEC)?);
+        postponed(|| process.refresh()).map_err(|_| abi::EUNSPEC)?;
+        Ok(process)
     }
 
     fn module_at(&mut self, space: Option<&Space>, address: u64) -> Option<RemoteModule> {
         let is_current = self.epoch.is_some() && self.epoch == space.and_then(Space::epoch);
         if is_current
             && let Some(process) = &self.process
-            && let Some(module) = process.module_at(address)
+            && let Some(module) = lock(process).module_at(address)
         {
             return Some(module);
         }
@@ -79,7 +100,7 @@ unsafe extern "C" fn find_proc_info(
     tracee: &mut Tracee,
 ) -> c_int {
     // SAFETY: The caller vouches for the pointer.
-    status(|| unsafe { describe_in(tracee.refreshed(space)?, ip, out, needs_unwind_info) })
+    status(|| unsafe { describe_in(&*tracee.refreshed(space)?, ip, out, needs_unwind_info) })
 }
 
 /// Memory is never cached, since the client does not tell us when it lets the thread run.

@@ -98,9 +98,9 @@ impl Space {
         if let Some(&code) = answers.failures.get(&key(address)) {
             return Err(code);
         }
-        if let Some((_, module)) = answers.modules.range(key(0)..=key(address)).next_back()
-            && module.range().contains(&address)
-        {
+        // A module may have another between its segments, and so not be the nearest.
+        let mut nearest = answers.modules.range(key(0)..=key(address)).rev().take(8);
+        if let Some((_, module)) = nearest.find(|(_, module)| module.contains(address)) {
             return Ok(module.clone());
         }
         // The accessor may use this space, and would deadlock.

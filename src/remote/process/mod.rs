@@ -38,6 +38,9 @@ pub struct Process {
     /// What the kernel takes for its program.
     program: PathBuf,
     pages: RefCell<HashMap<u64, Box<[u8; PAGE as usize]>>>,
+    /// As the user gave them.
+    given_search: SearchPaths,
+    /// With the places inside its root added.
     search: Arc<SearchPaths>,
     modules: maps::Modules,
     signature_bits: u64,
@@ -51,21 +54,24 @@ impl Process {
 
     /// Also finds files by `search`.
     pub fn open_with(id: u32, search: &SearchPaths) -> Result<Self, ProcessError> {
-        let (live_thread, program, listing) = read_maps(id)?;
-        let search = Arc::new(search_inside(live_thread, search.clone()));
-        let (pages, modules) = Default::default();
+        let (program, pages, modules) = Default::default();
         let mut process = Self {
-            id,
-            live_thread,
+            id: tracer::main_thread(id),
+            live_thread: id,
             program,
             pages,
-            search,
+            given_search: search.clone(),
+            search: Arc::default(),
             modules,
             signature_bits: u64::MAX << 48,
         };
-        process.modules = process.modules.renewed(&listing, &process);
-        process.pages.get_mut().clear();
+        process.refresh()?;
         Ok(process)
+    }
+
+    /// The ID of the process, even if it was opened by that of a thread.
+    pub fn id(&self) -> u32 {
+        self.id
     }
 
     /// Where its files are looked for. In another mount namespace, that is under its own root.
@@ -87,9 +93,13 @@ impl Process {
     /// Forgets the memory that it has read, and lists the modules anew.
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
         self.pages.get_mut().clear();
-        // The process may have executed another program.
+        // The process may have executed another program, or changed its root.
         let listing;
         (self.live_thread, self.program, listing) = read_maps(self.id)?;
+        let search = search_inside(self.live_thread, self.given_search.clone());
+        if search != *self.search {
+            (self.search, self.modules) = (Arc::new(search), maps::Modules::default());
+        }
         self.modules = self.modules.renewed(&listing, self);
         // They are the modules' headers, which no walk needs.
         self.pages.get_mut().clear();

@@ -128,7 +128,7 @@ pub(super) fn reap_ended_threads(process: u32) {
     }
 }
 
-fn main_thread(thread: u32) -> u32 {
+pub(super) fn main_thread(thread: u32) -> u32 {
     status_field(thread, "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(thread)
 }
 

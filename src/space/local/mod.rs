@@ -17,6 +17,7 @@ mod program;
 mod stack;
 pub(crate) mod symbols;
 mod tables;
+mod window;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -25,10 +26,10 @@ use std::ops::Range;
 pub(crate) use access::Access;
 use image::Image;
 use memory::Memory;
-pub(crate) use memory::Window;
 pub use module::Module;
 use object::{LittleEndian, elf};
 use tables::HeldTable;
+pub(crate) use window::Window;
 
 use super::{Permanence, Space};
 use crate::arch::{Native, machine};

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::memory::Window;
+use super::window::Window;
 use crate::arch::machine;
 use crate::sync::bucket;
 use crate::sys::{self, PAGE};
