@@ -133,11 +133,13 @@ pub(super) fn came_with_program(program: &Program, link_map: u64) -> bool {
 ///
 /// A library is noted under the largest of these granules that it spans, at each one that starts
 /// inside it. So it takes at most 16 entries, and shares none with a neighbour.
-static HINTS: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
+static HINTS: [[AtomicU64; HINTS_PER_SIZE]; 5] =
+    [const { [const { AtomicU64::new(0) }; HINTS_PER_SIZE] }; 5];
+const HINTS_PER_SIZE: usize = 1 << 16;
 const GRANULE_BITS: [u32; 5] = [12, 16, 20, 24, 28];
 
 fn hint(granule: u64, bits: u32) -> &'static AtomicU64 {
-    &HINTS[(granule as usize + 3271 * bits as usize) % HINTS.len()]
+    &HINTS[(bits - GRANULE_BITS[0]) as usize / 4][granule as usize % HINTS_PER_SIZE]
 }
 
 /// Notes a library as reaching from its bias to its dynamic section.
