@@ -9,6 +9,7 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 
 use super::output::Output;
+use crate::space::local::Access;
 use crate::text::{Hex, Text};
 use crate::{Module, ProcName, UnwindCursor, demangle};
 
@@ -126,7 +127,9 @@ impl StackPrinter {
 
     pub fn print_build_ids(&mut self, out: &mut Output<'_>) {
         writeln!(out);
-        for module in self.modules.drain(..).filter_map(|start| Module::containing(start).ok()) {
+        for module in
+            self.modules.drain(..).filter_map(|start| Module::find(start, Access::InPlace).ok())
+        {
             let path = Text::path(self.path.of(&module));
             match module.build_id() {
                 Some(id) => writeln!(out, "build-id {} [{path}]", Hex(id)),
@@ -148,7 +151,9 @@ impl LatestPath {
         if self.module.as_ref() != Some(module) {
             self.module = Some(module.clone());
             self.bytes = ArrayVec::from([b'?'; libc::PATH_MAX as usize]);
-            let len = module.path(&mut self.bytes).map_or(1, |path| path.as_os_str().len());
+            let len = module
+                .path_by(Access::InPlace, &mut self.bytes)
+                .map_or(1, |path| path.as_os_str().len());
             self.bytes.truncate(len);
         }
         OsStr::from_bytes(&self.bytes).as_ref()

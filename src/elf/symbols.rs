@@ -151,9 +151,11 @@ fn is_procedure(symbol: &ElfSymbol) -> bool {
 
 /// Of the names for one address, the one that people know has the lowest rank: `malloc`, not
 /// `__libc_malloc`.
-fn rank(symbol: &ElfSymbol, name: &[u8]) -> (bool, bool, usize) {
+fn rank(symbol: &ElfSymbol, name: &[u8]) -> (bool, bool, bool, usize) {
     let underscores = name.iter().take(4).take_while(|&&byte| byte == b'_').count();
-    (symbol.st_size.get(Le) == 0, symbol.st_bind() == elf::STB_LOCAL, underscores)
+    // On aarch64, BOLT gives the marker `$x` the size of the function that it marks.
+    let has_no_type = symbol.st_type() == elf::STT_NOTYPE;
+    (symbol.st_size.get(Le) == 0, has_no_type, symbol.st_bind() == elf::STB_LOCAL, underscores)
 }
 
 impl<'a> SymbolIndex<'a> {

@@ -49,7 +49,13 @@ impl ElfFile {
     }
 
     pub(super) fn from_file(path: &Path, route: &Path, file: &File) -> Result<Self, FileError> {
-        let backing = Backing::new(route, file).map_err(|error| FileError::io(path, &error))?;
+        let backing_at =
+            |path: &Path| Backing::new(path, file).map_err(|error| FileError::io(path, &error));
+        // A route through `/proc` ends with its process.
+        let backing = backing_at(path)
+            .ok()
+            .filter(Backing::is_at_path)
+            .map_or_else(|| backing_at(route), Ok)?;
         let object = Object::from_file(path, file, &backing)?;
         Ok(Self { path: path.into(), backing: Some(backing), object })
     }
@@ -68,10 +74,10 @@ impl ElfFile {
         Some(self.backing.as_ref()?.stamp)
     }
 
-    /// Whether the file at its path has been written to.
+    /// Whether the file at its path has been written to, or the one from which its object is mapped.
     #[cfg(feature = "remote")]
     pub fn is_overwritten(&self) -> bool {
-        self.backing.as_ref().is_some_and(Backing::is_overwritten)
+        self.backing.as_ref().is_some_and(Backing::is_overwritten) || !self.object.is_intact()
     }
 
     /// Call this before reading the bytes of a file that was opened some time ago.

@@ -57,6 +57,10 @@ impl Backing {
         })
     }
 
+    pub fn is_at_path(&self) -> bool {
+        FileStamp::at(&self.path) == Ok(self.stamp)
+    }
+
     /// Whether it has been written to. One that has been replaced or deleted has not.
     pub fn is_overwritten(&self) -> bool {
         let is_same_file =

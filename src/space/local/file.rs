@@ -6,7 +6,7 @@ use object::LittleEndian as Le;
 use object::elf::PF_W;
 
 use super::access::Access;
-use super::kernel_maps::{self, EXECUTABLE, Link};
+use super::kernel_maps::{self, EXECUTABLE, Link, Target};
 use super::link_maps::LinkMap;
 use super::memory::Memory;
 use super::modules::LoadedModule;
@@ -35,6 +35,12 @@ impl ModuleFile {
             Some(Wanted { module, access, header, segments, build_id, inode: None }.open(&mut path))
         });
         Ok(opened.transpose()?.flatten().map(|file| Self { file }))
+    }
+
+    /// That of its object, if the `module` has no build ID.
+    #[inline(never)]
+    pub fn identity(&self, module: &LoadedModule) -> Option<Identity> {
+        Some(Identity::by_file(module.content, &self.file.stamp().ok()?))
     }
 
     #[inline]
@@ -166,42 +172,48 @@ fn c_string(buffer: &[u8]) -> &CStr {
 
 /// The identity of a module's object. `None` if it has no build ID, and its file is out of reach.
 #[inline]
-pub(super) fn identity(module: &LoadedModule, access: Access) -> Option<Identity> {
+pub(super) fn identity(module: &mut LoadedModule, access: Access) -> Option<Identity> {
     if module.has_build_id() {
         Some(Identity(module.content))
     } else if module.is_permanent() {
         // Nothing else will ever be at its address.
         Some(Identity::by_file(module.content, &module.header))
     } else {
-        Some(Identity::by_file(module.content, &stamp(module, access)?))
+        stamp(module, access).map(|_| Identity(module.file_identity))
     }
 }
 
-/// The stamp of a module's file. As long as that stays at its path, it is opened only once.
+/// The stamp of a module's file. That is opened and checked only when the stamp has changed.
 #[inline(never)]
-pub(super) fn stamp(module: &LoadedModule, access: Access) -> Option<FileStamp> {
-    if let Some(stamp) = stamp_at_path(module, access)
-        && Identity::by_file(module.content, &stamp).0 == module.file_identity
-    {
-        return Some(stamp);
+pub(super) fn stamp(module: &mut LoadedModule, access: Access) -> Option<FileStamp> {
+    match unchecked_stamp(module, access) {
+        Ok(stamp) if Identity::by_file(module.content, &stamp).0 == module.file_identity => {
+            return Some(stamp);
+        }
+        Err(Error::NoModule(_)) => return None,
+        _ => {}
     }
     let stamp = ModuleFile::open(module, access).ok()??.file.stamp().ok()?;
-    remember_stamp(module, &stamp);
+    module.file_identity = Identity::by_file(module.content, &stamp).0;
+    module.remember();
     Some(stamp)
 }
 
+/// [`Error::NoModule`] says that the file has been deleted, and is out of reach.
 #[inline(never)]
-fn stamp_at_path(module: &LoadedModule, access: Access) -> Option<FileStamp> {
-    let mut path = Scratch::new().ok()?;
-    path_as_started(module, access, &mut path)?;
-    FileStamp::at(c_string(&path)).ok()
-}
-
-#[inline(never)]
-fn remember_stamp(module: &LoadedModule, stamp: &FileStamp) {
-    let mut module = *module;
-    module.file_identity = Identity::by_file(module.content, stamp).0;
-    module.remember();
+fn unchecked_stamp(module: &LoadedModule, access: Access) -> Result<FileStamp, Error> {
+    let (mut path, gone) = (Scratch::new()?, Error::NoModule(module.header));
+    let link = access
+        .with_source(|memory| Link::to_first(module.segments(memory)?, module.bias))
+        .ok_or(gone)?;
+    match link.read(&mut path) {
+        Some(Target::Present(_)) => {}
+        Some(Target::Deleted) => return FileStamp::at(link.as_c_str()).or(Err(gone)),
+        None => {
+            _ = path_as_started(module, access, &mut path).ok_or(Error::System(libc::ENOENT))?
+        }
+    }
+    FileStamp::at(c_string(&path))
 }
 
 /// Copies the best path for a module into `buffer`, and returns its length.

@@ -3,8 +3,7 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::access::Access;
-use super::modules::{self, LoadedModule};
+use super::modules::{Fingerprint, LoadedModule};
 use crate::elf::Identity;
 use crate::sync::{Shared, TryLock};
 use crate::sys::{GrowingTable, Pages, Zeroable};
@@ -24,12 +23,9 @@ struct Slot {
 
 struct Entry {
     pages: Pages,
-    owner: Owner,
+    /// The module for which it was built.
+    owner: Fingerprint,
 }
-
-/// The module for which an index was built: its start, its content and its file's identity.
-#[derive(Clone, Copy, PartialEq)]
-struct Owner(u64, u64, u64);
 
 // SAFETY: `entry` is only read under the shared lock, and written under the exclusive one.
 unsafe impl Sync for Slot {}
@@ -52,14 +48,6 @@ impl Index {
     }
 }
 
-impl Owner {
-    #[inline(never)]
-    fn at(address: u64, access: Access) -> Option<Self> {
-        let module = modules::locate(address, access)?;
-        Some(Self(module.range().start, module.content, module.file_identity))
-    }
-}
-
 impl IndexCache {
     pub const fn new() -> Self {
         Self(GrowingTable::new())
@@ -79,19 +67,11 @@ impl IndexCache {
 
     /// Keeps what was built for `module`, if there is room.
     #[inline(never)]
-    pub fn insert(
-        &'static self,
-        identity: Identity,
-        module: &LoadedModule,
-        access: Access,
-        pages: Pages,
-    ) -> Index {
+    pub fn insert(&'static self, identity: Identity, module: &LoadedModule, pages: Pages) -> Index {
         if let Some(built_meanwhile) = self.get(identity) {
             return built_meanwhile;
         }
-        let Some(owner) = Owner::at(module.range().start, access) else {
-            return Index::Uncached(pages);
-        };
+        let owner = module.fingerprint();
         let free = |_, slot: &'static Slot| {
             let guard =
                 if slot.identity.load(Relaxed) == 0 { slot.lock.exclude()? } else { return None };
@@ -99,7 +79,7 @@ impl IndexCache {
         };
         let abandoned = |_, slot: &'static Slot| {
             let owner = slot.share()?.0.owner;
-            if Owner::at(owner.0, Access::Copied) == Some(owner) {
+            if owner.may_be_loaded() {
                 return None;
             }
             Some((slot, slot.lock.exclude()?))

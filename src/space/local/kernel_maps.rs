@@ -82,25 +82,42 @@ fn find_in(maps: &CStr, address: u64, path: &mut [u8]) -> Result<Option<FileMapp
 /// of the process's mappings.
 #[inline(never)]
 pub(super) fn path(segments: Segments<'_>, bias: u64, path: &mut [u8]) -> Option<usize> {
-    let page = sys::auxiliary_value(libc::AT_PAGESZ).max(PAGE);
-    let first = Segments::range_of(segments.loads().next()?);
-    let (start, end) = (first.start.wrapping_add(bias), first.end.wrapping_add(bias));
-    let link = Link::to(start & !(page - 1)..end.checked_next_multiple_of(page)?);
-    let linked = sys::read_link(link.as_c_str(), path).ok().filter(|&len| len < path.len());
     // Memory to which code has been moved may have a file too, but a deleted one.
-    if let Some(len) = linked
-        && without_deleted(&path[..len]).is_none()
-    {
-        path[len] = 0;
+    if let Some(Target::Present(len)) = Link::to_first(segments, bias)?.read(path) {
         return Some(len);
     }
     Some(find(segments, bias, path).ok()??.path_len)
+}
+
+pub(super) enum Target {
+    /// With the length of its path.
+    Present(usize),
+    Deleted,
 }
 
 /// The name of a link to a mapping's file. Opening it takes privileges, but reading it does not.
 pub(super) struct Link(ArrayString<72>);
 
 impl Link {
+    /// To the mapping of the first segment, unless that has been split or joined with another.
+    pub fn to_first(segments: Segments<'_>, bias: u64) -> Option<Self> {
+        let page = sys::auxiliary_value(libc::AT_PAGESZ).max(PAGE);
+        let first = Segments::range_of(segments.loads().next()?);
+        let (start, end) = (first.start.wrapping_add(bias), first.end.wrapping_add(bias));
+        Some(Self::to(start & !(page - 1)..end.checked_next_multiple_of(page)?))
+    }
+
+    /// Copies the file's path into `path`, with a NUL.
+    pub fn read(&self, path: &mut [u8]) -> Option<Target> {
+        let len = sys::read_link(self.as_c_str(), path).ok()?;
+        *path.get_mut(len)? = 0;
+        Some(if without_deleted(&path[..len]).is_some() {
+            Target::Deleted
+        } else {
+            Target::Present(len)
+        })
+    }
+
     #[inline(never)]
     pub fn to(mapping: Range<u64>) -> Self {
         // `thread-self` has no such links, but leads to `PID/task/TID`, in the numbers of this `/proc`.

@@ -153,10 +153,10 @@ impl ThisProcess {
             return Ok(HeldTable::Generated(generated));
         }
         if self.access == Access::Copied
-            && let Some(module) = modules::locate(address, self.access)
+            && let Some(mut module) = modules::locate(address, self.access)
             && module.code().contains(&address)
         {
-            return HeldTable::of(&module, self.access);
+            return HeldTable::of(&mut module, self.access);
         }
         Err(Error::NoUnwindInfo(address))
     }

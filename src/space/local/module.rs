@@ -78,11 +78,11 @@ impl Module {
     fn while_loaded<T>(
         &self,
         access: Access,
-        ask: impl FnOnce(&LoadedModule) -> T,
+        ask: impl FnOnce(&mut LoadedModule) -> T,
     ) -> Result<T, Error> {
-        if let Some(module) = modules::locate(self.range.start, access)
+        if let Some(mut module) = modules::locate(self.range.start, access)
             && (module.range(), module.content) == (self.range(), self.content)
-            && let answer = ask(&module)
+            && let answer = ask(&mut module)
             && module.is_still_loaded(access)
         {
             return Ok(answer);
@@ -122,7 +122,7 @@ impl Module {
 
     /// Its file, if the module is still loaded and that is within reach.
     pub(crate) fn open(&self) -> Option<std::fs::File> {
-        let open = |module: &LoadedModule| file::ModuleFile::open(module, Access::Copied);
+        let open = |module: &mut LoadedModule| file::ModuleFile::open(module, Access::Copied);
         Some(self.while_loaded(Access::Copied, open).ok()?.ok()??.file.into())
     }
 }

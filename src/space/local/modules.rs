@@ -96,13 +96,47 @@ pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
     }
     Some(match module.serial {
         PERMANENT => Permanence::Permanent,
+        // It may go before its table is read, and that answer must not be cached.
+        _ if access == Access::Copied => Permanence::Unknown,
         UNVERIFIABLE => Permanence::Unknown,
         serial => Alias::from_serial(module.code(), serial as u32)
             .map_or(Permanence::Unknown, Permanence::Transient),
     })
 }
 
+/// Enough of a module to tell later whether it has gone.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Fingerprint {
+    header: u64,
+    content: u64,
+    file_identity: u64,
+}
+
+impl Fingerprint {
+    /// A successor in the same place shows only once somebody has looked that up.
+    #[inline(never)]
+    pub fn may_be_loaded(self) -> bool {
+        let Some((start, latest)) = LoadedModule::fingerprint_at(self.header) else { return false };
+        let program = Program::get();
+        let listed = || loader::find(&program, start, Access::Copied).map(|listing| listing.header);
+        latest == self && (program.holds(start) || listed() == Some(self.header))
+    }
+}
+
 impl LoadedModule {
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint {
+            header: self.header,
+            content: self.content,
+            file_identity: self.file_identity,
+        }
+    }
+
+    #[inline(never)]
+    fn fingerprint_at(header: u64) -> Option<(u64, Fingerprint)> {
+        Self::remembered(header).map(|module| (module.start, module.fingerprint()))
+    }
+
     /// From its first byte to its last.
     pub fn range(&self) -> Range<u64> {
         self.start..self.end

@@ -22,8 +22,8 @@ pub(crate) type Found<'a> = &'a mut dyn FnMut(&[u8], u64);
 #[inline(never)]
 pub(crate) fn find(address: u64, access: Access, found: Found<'_>) -> Result<(), Error> {
     match modules::locate(address, access) {
-        Some(ref module) if module.code().contains(&address) => {
-            Query { module, access: module.access(access), address, found }.answer()
+        Some(ref mut module) if module.code().contains(&address) => {
+            Query { access: module.access(access), module, address, found }.answer()
         }
         _ => {
             find_generated(address, found);
@@ -42,7 +42,7 @@ fn find_generated(address: u64, found: Found<'_>) {
 }
 
 struct Query<'a> {
-    module: &'a LoadedModule,
+    module: &'a mut LoadedModule,
     access: Access,
     address: u64,
     found: Found<'a>,
@@ -51,8 +51,8 @@ struct Query<'a> {
 impl Query<'_> {
     #[inline(always)]
     fn answer(&mut self) -> Result<(), Error> {
-        let (module, access) = (self.module, self.access);
-        let identity = file::identity(module, access);
+        let identity = file::identity(self.module, self.access);
+        let (module, access) = (&*self.module, self.access);
         // Another module of the same object may have a file that is within reach.
         let without_file = identity.map(|identity| Identity::by_file(identity.0, &module.header));
         let cached = |identity: Option<Identity>| INDEXES.get(identity?);
@@ -60,15 +60,21 @@ impl Query<'_> {
             self.answer_from_index(&index);
             return Ok(());
         }
+        if identity.is_none() {
+            return self.answer_from_memory(None);
+        }
         let mut file = ModuleFile::open(module, access);
         if matches!(file, Ok(None)) && access == Access::Copied {
             // It may have been unloaded just then, and loaded again since.
             file = ModuleFile::open(module, access);
         }
+        let is_told_by_file = !module.has_build_id() && !module.is_permanent();
         match file {
+            // Another library that looks the same has just taken its place.
+            Ok(Some(file)) if is_told_by_file && file.identity(module) != identity => Ok(()),
             Ok(Some(file)) => self.answer_from_file(&file, identity),
-            Ok(None) => self.answer_from_memory(without_file),
-            Err(_) => self.answer_from_memory(None),
+            Ok(None) if !is_told_by_file => self.answer_from_memory(without_file),
+            _ => self.answer_from_memory(None),
         }
     }
 
@@ -86,45 +92,55 @@ impl Query<'_> {
                 .then_some(table)
         });
         match table {
-            Some(table) => self.answer_from_table(
-                &table,
-                &|at, buffer| file.file.read_at(at, buffer),
-                identity,
-            ),
+            Some(table) => self.answer_from_table(&table, Some(file), identity),
             None => self.answer_from_memory(identity),
         }
     }
 
     #[inline(never)]
     fn answer_from_memory(&mut self, identity: Option<Identity>) -> Result<(), Error> {
-        let (module, access) = (self.module, self.access);
+        let (module, access) = (&*self.module, self.access);
         let read = |address: u64, buffer: &mut [u8]| access.read(address, buffer);
         match access.with_source(|memory| {
             elf::dynamic_symbols(module.segments(memory)?, module.bias, &read)
         }) {
-            Some(table) => self.answer_from_table(&table, &read, identity),
+            Some(table) => self.answer_from_table(&table, None, identity),
             // The failure may have come from an unloading.
             None if access == Access::Copied => Ok(()),
             None => self.answer_from_table(
                 &SymbolTable { symbols: 0..0, strings: 0..0 },
-                &|_, _| Ok(()),
+                None,
                 identity,
             ),
         }
     }
 
-    /// Keeps the index under `identity`.
+    /// The `table` is in the `file`, or else in memory. Its index is kept under `identity`.
     #[inline(never)]
     fn answer_from_table(
         &mut self,
         table: &SymbolTable,
-        read: Read<'_>,
+        file: Option<&ModuleFile>,
         identity: Option<Identity>,
     ) -> Result<(), Error> {
-        let (module, access) = (self.module, self.access);
+        let (module, access) = (&*self.module, self.access);
+        let read = &|at: u64, buffer: &mut [u8]| match file {
+            _ if buffer.is_empty() => Ok(()),
+            Some(file) => file.file.read_at(at, buffer),
+            None => access.read(at, buffer),
+        };
         let index = match (build_index(module, table, read), identity) {
             _ if !module.is_still_loaded(access) => return Ok(()),
-            (Ok(pages), Some(identity)) => INDEXES.insert(identity, module, access, pages),
+            // It may have gone during the copy, and have come back since.
+            (Ok(pages), _)
+                if access == Access::Copied
+                    && file.is_none()
+                    && !build_index(module, table, read)
+                        .is_ok_and(|again| again.words() == pages.words()) =>
+            {
+                return Ok(());
+            }
+            (Ok(pages), Some(identity)) => INDEXES.insert(identity, module, pages),
             (Ok(pages), None) => Index::Uncached(pages),
             (Err(Error::System(_)), _) => return self.answer_by_scan(table, read),
             (Err(_), _) => return Ok(()),
@@ -163,7 +179,7 @@ impl Query<'_> {
 
     /// As an address of the file.
     #[inline(never)]
-    fn fde_start(&self) -> Option<u64> {
+    fn fde_start(&mut self) -> Option<u64> {
         let procedure =
             HeldTable::of(self.module, self.access).ok()?.table().procedure(self.address).ok()?;
         Some(procedure.start.wrapping_sub(self.module.bias))

@@ -11,7 +11,7 @@ use super::image::Image;
 use super::index_cache::{Index, IndexCache};
 use super::modules::{self, LoadedModule};
 use crate::cfi::{self, Bytes, FdeIndex, Table};
-use crate::elf::{Segments, Source};
+use crate::elf::{Identity, Segments, Source};
 use crate::error::Error;
 use crate::jit::registry;
 use crate::sys::Pages;
@@ -52,7 +52,7 @@ impl HeldTable {
     #[inline(never)]
     fn indexed(image: &Image, address: u64) -> Result<Self, Error> {
         let module =
-            &modules::locate(address, Access::InPlace).ok_or(Error::NoUnwindInfo(address))?;
+            &mut modules::locate(address, Access::InPlace).ok_or(Error::NoUnwindInfo(address))?;
         let index = get_or_build(&INDEXES, module, Access::InPlace)?;
         let [start, size, _] = *index.words().first_chunk().unwrap_or(&[0; HEADER_WORDS]);
         let frames = section(image, start..start + size).unwrap_or(Bytes::new(0, &[]));
@@ -61,7 +61,7 @@ impl HeldTable {
 
     /// That of any module.
     #[inline(never)]
-    pub fn of(module: &LoadedModule, access: Access) -> Result<Self, Error> {
+    pub fn of(module: &mut LoadedModule, access: Access) -> Result<Self, Error> {
         if module.access(access) == Access::InPlace {
             // SAFETY: It stays loaded.
             return Self::in_place(&unsafe { module.image() }, module.range().start);
@@ -107,20 +107,37 @@ fn section(image: &Image, in_file: Range<u64>) -> Option<Bytes<'static>> {
 #[inline(always)]
 fn get_or_build(
     cache: &'static IndexCache,
-    module: &LoadedModule,
+    module: &mut LoadedModule,
     access: Access,
 ) -> Result<Index, Error> {
     let identity = file::identity(module, access);
     if let Some(index) = identity.and_then(|identity| cache.get(identity)) {
         return Ok(index);
     }
-    let pages = build_index(module, find_section(module, access)?, access)?;
-    match identity {
-        // The answer for a module that has gone must not be kept either.
-        _ if !module.is_still_loaded(access) => Err(Error::System(libc::EAGAIN)),
-        Some(identity) => Ok(cache.insert(identity, module, access, pages)),
-        None => Ok(Index::Uncached(pages)),
+    let section = find_section(module, access)?;
+    let pages = build_index(module, section.clone(), access)?;
+    if access == Access::Copied && !is_sound_copy(&pages, section, module, identity) {
+        return Err(Error::System(libc::EAGAIN));
     }
+    Ok(match identity {
+        Some(identity) => cache.insert(identity, module, pages),
+        None => Index::Uncached(pages),
+    })
+}
+
+/// The module may have gone during the copy and have come back since, so this makes a second.
+#[inline(never)]
+fn is_sound_copy(
+    copy: &Pages,
+    section: Range<u64>,
+    module: &mut LoadedModule,
+    identity: Option<Identity>,
+) -> bool {
+    !section.is_empty()
+        && module.is_still_loaded(Access::Copied)
+        && file::identity(module, Access::Copied) == identity
+        && build_index(module, section, Access::Copied)
+            .is_ok_and(|again| again.words() == copy.words())
 }
 
 /// `range` is that of the section, in the file's addresses.
