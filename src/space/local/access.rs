@@ -48,15 +48,15 @@ impl Access {
         let (memory, mut len) = (Memory::default(), 0);
         loop {
             // An aligned piece does not reach into the next page.
-            let words: [u64; 8] = self.read_words(&memory, address & !63)?;
-            for &byte in &object::bytes_of_slice(&words)[address as usize % 64..] {
+            let words: [u64; 4] = self.read_words(&memory, address & !31)?;
+            for &byte in &object::bytes_of_slice(&words)[address as usize % 32..] {
                 *buffer.get_mut(len)? = byte;
                 if byte == 0 {
                     return Some(len);
                 }
                 len += 1;
             }
-            address = (address | 63).checked_add(1)?;
+            address = (address | 31).checked_add(1)?;
         }
     }
 

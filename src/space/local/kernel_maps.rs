@@ -80,13 +80,18 @@ fn find_in(maps: &CStr, address: u64, path: &mut [u8]) -> Result<Option<FileMapp
 
 /// Like [`find`], for the path alone. Usually this needs no descriptor, and no search through all
 /// of the process's mappings.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn path(segments: Segments<'_>, bias: u64, path: &mut [u8]) -> Option<usize> {
     // Memory to which code has been moved may have a file too, but a deleted one.
-    if let Some(Target::Present(len)) = Link::to_first(segments, bias)?.read(path) {
+    if let Some(Target::Present(len)) = read_first_link(segments, bias, path) {
         return Some(len);
     }
     Some(find(segments, bias, path).ok()??.path_len)
+}
+
+#[inline(never)]
+fn read_first_link(segments: Segments<'_>, bias: u64, path: &mut [u8]) -> Option<Target> {
+    Link::to_first(segments, bias)?.read(path)
 }
 
 pub(super) enum Target {

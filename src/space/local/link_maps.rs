@@ -153,7 +153,7 @@ pub(super) fn note_hint(node: &LinkMap) {
 }
 
 /// The node that has been noted for `address`, if it still reaches over that.
-#[inline(never)]
+#[inline]
 pub(super) fn hinted(address: u64, access: Access) -> Option<LinkMap> {
     let memory = Memory::default();
     for bits in GRANULE_BITS {

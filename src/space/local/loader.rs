@@ -55,7 +55,7 @@ pub(super) fn find(program: &Program, address: u64, access: Access) -> Option<Li
     listed
 }
 
-#[inline(always)]
+#[inline(never)]
 fn ask_glibc(function: usize, program: &Program, address: u64) -> Option<Listing> {
     type Find = unsafe extern "C" fn(*mut c_void, *mut FoundObject) -> c_int;
     let mut found = FoundObject::default();
@@ -69,16 +69,25 @@ fn ask_glibc(function: usize, program: &Program, address: u64) -> Option<Listing
     Some(Listing { header: found.map_start, link_map: found.link_map, is_mapped })
 }
 
-/// Goes through the list. It touches only the library that it finds, since others may be going.
-#[inline(never)]
+fn listing(header: u64, link_map: u64) -> Listing {
+    Listing { header, link_map, is_mapped: false }
+}
+
+/// It touches only the library that it finds, since others may be going.
+#[inline(always)]
 fn search(program: &Program, address: u64, access: Access) -> Option<Listing> {
+    search_hints(address, access).or_else(|| search_list(program, address, access))
+}
+
+#[inline(never)]
+fn search_hints(address: u64, access: Access) -> Option<Listing> {
+    let node = link_maps::hinted(address, access)?;
+    has_magic(node.bias, access).then(|| listing(node.bias, node.address))
+}
+
+#[inline(never)]
+fn search_list(program: &Program, address: u64, access: Access) -> Option<Listing> {
     const ATTEMPTS: usize = 4;
-    let listing = |header: u64, link_map: u64| Listing { header, link_map, is_mapped: false };
-    if let Some(node) = link_maps::hinted(address, access)
-        && has_magic(node.bias, access)
-    {
-        return Some(listing(node.bias, node.address));
-    }
     let mut nearest = Nearest::default();
     let is_whole = (0..ATTEMPTS).any(|_| {
         nearest = Nearest::default();

@@ -136,7 +136,7 @@ impl ThisProcess {
         Some(self.checked.get(..self.transient_count.get())?.iter().map(Cell::get))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn find_table(&self, address: u64) -> Result<HeldTable, Error> {
         if self.cache.get().is_none() {
             self.cache.set(cache::local::count_table_read());

@@ -21,7 +21,7 @@ use crate::sys::{self, GrowingTable, PAGE, Zeroable};
 
 /// A module of this process: all that was learnt when it was first met. It is plain words, so it
 /// can be had without touching the module's memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct LoadedModule {
     /// The address of its ELF header, by which it is filed.
@@ -60,15 +60,19 @@ const WORDS: usize = size_of::<LoadedModule>() / 8;
 unsafe impl Zeroable for SeqLock<WORDS> {}
 
 /// The module that holds `address`.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn locate(address: u64, access: Access) -> Option<LoadedModule> {
+    let mut module = LoadedModule::default();
+    module.locate(address, access).then_some(module)
+}
+
+#[inline(never)]
+fn listing_for(address: u64, access: Access) -> Option<Listing> {
     let program = Program::get();
-    let listing = if program.holds(address) {
-        Listing { header: program.header(), link_map: 0, is_mapped: true }
-    } else {
-        loader::find(&program, address, access)?
-    };
-    LoadedModule::of(&program, listing, access).filter(|module| module.range().contains(&address))
+    if program.holds(address) {
+        return Some(Listing { header: program.header(), link_map: 0, is_mapped: true });
+    }
+    loader::find(&program, address, access)
 }
 
 /// The module that holds `address`, if it can be read in place.
@@ -78,9 +82,10 @@ pub(super) fn locate_image(address: u64, access: Access) -> Option<Image> {
     if program.holds(address) {
         return Some(program.image);
     }
-    let module = locate(address, access)?;
+    let mut module = LoadedModule::default();
+    let is_in_place = module.locate(address, access) && module.access(access) == Access::InPlace;
     // SAFETY: That access is only for a module that stays loaded.
-    (module.access(access) == Access::InPlace).then(|| unsafe { module.image() })
+    is_in_place.then(|| unsafe { module.image() })
 }
 
 /// For how long the code at `address` will stay, if it is a file's.
@@ -90,8 +95,8 @@ pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
     if program.holds(address) {
         return program.image.code_at(address).map(|_| Permanence::Permanent);
     }
-    let module = LoadedModule::of(&program, loader::find(&program, address, access)?, access)?;
-    if !module.code().contains(&address) {
+    let mut module = LoadedModule::default();
+    if !module.locate(address, access) || !module.code().contains(&address) {
         return None;
     }
     Some(match module.serial {
@@ -117,9 +122,9 @@ impl Fingerprint {
     #[inline(never)]
     pub fn may_be_loaded(self) -> bool {
         let Some((start, latest)) = LoadedModule::fingerprint_at(self.header) else { return false };
-        let program = Program::get();
-        let listed = || loader::find(&program, start, Access::Copied).map(|listing| listing.header);
-        latest == self && (program.holds(start) || listed() == Some(self.header))
+        latest == self
+            && listing_for(start, Access::Copied)
+                .is_some_and(|listing| listing.header == self.header)
     }
 }
 
@@ -134,7 +139,8 @@ impl LoadedModule {
 
     #[inline(never)]
     fn fingerprint_at(header: u64) -> Option<(u64, Fingerprint)> {
-        Self::remembered(header).map(|module| (module.start, module.fingerprint()))
+        let mut module = Self::default();
+        module.restore(header).then(|| (module.start, module.fingerprint()))
     }
 
     /// From its first byte to its last.
@@ -203,6 +209,7 @@ impl LoadedModule {
     }
 
     /// Whether all that has been copied from it since it was located is its own.
+    #[inline(never)]
     pub fn is_still_loaded(&self, access: Access) -> bool {
         self.access(access) == Access::InPlace
             || locate(self.start, access).is_some_and(|now| {
@@ -230,26 +237,31 @@ impl LoadedModule {
         }
     }
 
-    #[inline(always)]
-    fn remembered(header: u64) -> Option<Self> {
-        let slot = KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot))?;
-        // SAFETY: Any words are valid.
-        let module = unsafe { transmute::<[u64; WORDS], Self>(slot.read()?) };
-        (module.header == header).then_some(module)
+    /// Becomes the module that holds `address`, if there is one. This and what it calls work in
+    /// place, since copies would take much of the stack that a walk may use.
+    #[inline(never)]
+    pub fn locate(&mut self, address: u64, access: Access) -> bool {
+        let Some(listing) = listing_for(address, access) else { return false };
+        // The loader gives the same answers for another library in the same place.
+        let is_current = self.restore(listing.header)
+            && (self.is_permanent()
+                || self.read_witness(listing.is_mapped, access) == Some(self.witness));
+        if is_current && !self.is_permanent() {
+            self.link_map = listing.link_map;
+        }
+        (is_current || self.renew(listing, access).is_some()) && self.range().contains(&address)
     }
 
-    #[inline(always)]
-    fn of(program: &Program, listing: Listing, access: Access) -> Option<Self> {
-        match Self::remembered(listing.header) {
-            Some(module) if module.is_permanent() => Some(module),
-            // The loader gives the same answers for another library in the same place.
-            Some(module)
-                if module.read_witness(listing.is_mapped, access) == Some(module.witness) =>
-            {
-                Some(Self { link_map: listing.link_map, ..module })
-            }
-            _ => Self::renew(program, listing, access),
-        }
+    /// Becomes what was last stored for this `header`.
+    #[inline(never)]
+    fn restore(&mut self, header: u64) -> bool {
+        let slot = KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot));
+        // SAFETY: Any words are valid.
+        let words = slot
+            .and_then(SeqLock::read)
+            .map(|words| unsafe { transmute::<[u64; WORDS], Self>(words) });
+        *self = words.unwrap_or_default();
+        self.header == header && header != 0
     }
 
     /// A hash of the build ID's first words, and of where the section headers are, which stripping
@@ -285,86 +297,93 @@ impl LoadedModule {
         Some((access.read_words(&memory, e_shoff)?, access.read_words(&memory, self.build_id)?))
     }
 
+    /// Call this on what [`Self::restore`] has left.
     #[cold]
     #[inline(never)]
-    fn renew(program: &Program, listing: Listing, access: Access) -> Option<Self> {
-        let is_permanent = listing.header == program.header()
-            || listing.header == program.vdso
-            || link_maps::came_with_program(program, listing.link_map);
+    fn renew(&mut self, listing: Listing, access: Access) -> Option<()> {
+        let likeness = |of: &Self| (of.header, of.content, of.witness, of.code_start, of.code_end);
+        let (old, is_permanent) = (likeness(self), came_with_program(listing));
         let access = if is_permanent { Access::InPlace } else { access };
-        let mut module = Self::describe(program, listing, access)?;
-        let likeness = |of: &Self| (of.content, of.witness, of.code_start, of.code_end);
-        if let Some(old) = Self::remembered(listing.header)
-            && likeness(&old) == likeness(&module)
-        {
-            return Some(Self { serial: old.serial, file_identity: old.file_identity, ..module });
+        access.with_source(|memory| self.describe(listing, memory, access))?;
+        self.witness = self.read_witness(true, access).unwrap_or(0);
+        if access == Access::Copied && !self.is_in_memory() {
+            return None;
+        }
+        if likeness(self) == old {
+            return Some(());
         }
 
         // The cache goes with this crate's own file, which in turn keeps the C library loaded.
         let own = [&raw const KNOWN as u64, libc::getauxval as *const () as u64];
-        if is_permanent || own.iter().any(|own| module.range().contains(own)) {
-            module.serial = PERMANENT;
-        } else if module.has_build_id()
-            && let Some(alias) = ALIASES.allocate(module.code())
+        (self.serial, self.file_identity) = (UNVERIFIABLE, 0);
+        if is_permanent || own.iter().any(|own| self.range().contains(own)) {
+            self.serial = PERMANENT;
+        } else if self.has_build_id()
+            && let Some(alias) = ALIASES.allocate(self.code())
         {
-            module.serial = alias.serial().into();
+            self.serial = alias.serial().into();
         }
-        module.remember();
-        Some(module)
+        self.remember();
+        Some(())
     }
 
+    /// Sets all that its headers say.
     #[inline(never)]
-    fn describe(program: &Program, listing: Listing, access: Access) -> Option<Self> {
-        access.with_source(|memory| {
-            let header = elf::header(memory, listing.header)?;
-            let (table, segments) = if listing.header == program.header() {
-                (program.image.segments.0.as_ptr() as u64, program.image.segments)
-            } else {
-                find_segments(memory, header, listing.header, access)?
-            };
-            let bias = listing.header.wrapping_sub(segments.header_address()?);
-            // Without the loader's word for it, this may be a file that has only been read or mapped.
-            if listing.link_map == 0 && !listing.is_mapped && !is_loaded(segments, bias) {
-                return None;
-            }
-            let (extent, code) = (segments.extent(), segments.code_range());
-            let build_id = segments.loaded_build_id(memory, bias);
-            let mut module = Self {
-                header: listing.header,
-                start: extent.start.wrapping_add(bias),
-                end: extent.end.wrapping_add(bias),
-                code_start: code.start.wrapping_add(bias),
-                code_end: code.end.wrapping_add(bias),
-                bias,
-                segments: table,
-                segment_count: segments.0.len() as u32,
-                build_id_len: build_id.map_or(0, |(_, id)| id.len() as u32),
-                build_id: build_id.map_or(0, |(address, _)| address),
-                witness: 0,
-                serial: UNVERIFIABLE,
-                content: match build_id {
-                    Some((_, id)) => Identity::by_build_id(header, id).0,
-                    None => elf::header_digest(header, segments),
-                },
-                file_identity: 0,
-                link_map: listing.link_map,
-            };
-            module.witness = module.read_witness(true, access).unwrap_or(0);
-            // Between two copies, another library may have taken the place of this one.
-            let is_torn = || {
-                let again = elf::header(memory, listing.header).map(object::bytes_of);
-                again != Some(object::bytes_of(header))
-                    || module.build_id(memory) != build_id.map(|(_, id)| id)
-            };
-            if access == Access::Copied && is_torn() { None } else { Some(module) }
-        })
+    fn describe(&mut self, listing: Listing, memory: &dyn Source, access: Access) -> Option<()> {
+        let header = elf::header(memory, listing.header)?;
+        let (table, segments) = find_segments(memory, header, listing.header, access)?;
+        let bias = listing.header.wrapping_sub(segments.header_address()?);
+        // Without the loader's word for it, this may be a file that has only been read or mapped.
+        if listing.link_map == 0 && !listing.is_mapped && !is_loaded(segments, bias) {
+            return None;
+        }
+        let (extent, code) = (segments.extent(), segments.code_range());
+        (self.header, self.link_map, self.bias) = (listing.header, listing.link_map, bias);
+        (self.start, self.end) = (extent.start.wrapping_add(bias), extent.end.wrapping_add(bias));
+        (self.code_start, self.code_end) =
+            (code.start.wrapping_add(bias), code.end.wrapping_add(bias));
+        (self.segments, self.segment_count) = (table, segments.0.len() as u32);
+        let build_id = segments.loaded_build_id(memory, bias);
+        (self.build_id, self.build_id_len) =
+            build_id.map_or((0, 0), |(address, id)| (address, id.len() as u32));
+        self.content = content(header, segments, build_id.map(|(_, id)| id));
+        Some(())
     }
+
+    /// Between two copies, another library may have taken the place of this one.
+    #[inline(never)]
+    fn is_in_memory(&self) -> bool {
+        let read = |memory: &dyn Source| {
+            Some(content(
+                elf::header(memory, self.header)?,
+                self.segments(memory)?,
+                self.build_id(memory),
+            ))
+        };
+        Access::Copied.with_source(read) == Some(self.content)
+    }
+}
+
+fn content(header: &Header, segments: Segments<'_>, build_id: Option<&[u8]>) -> u64 {
+    match build_id {
+        Some(id) => Identity::by_build_id(header, id).0,
+        None => elf::header_digest(header, segments),
+    }
+}
+
+#[inline(never)]
+fn came_with_program(listing: Listing) -> bool {
+    let program = Program::get();
+    listing.header == program.header()
+        || listing.header == program.vdso
+        || link_maps::came_with_program(&program, listing.link_map)
 }
 
 /// The program headers of the file whose `header` is at `address`, and where they are.
 ///
 /// A tool that moves them, such as BOLT or patchelf, may load them further from the header than
 /// they lie in the file. The right ones say of themselves that they are loaded where they are.
+#[inline(never)]
 fn find_segments<'a>(
     memory: &'a dyn Source,
     header: &Header,
@@ -373,7 +392,10 @@ fn find_segments<'a>(
 ) -> Option<(u64, Segments<'a>)> {
     /// 256 MiB.
     const MAX_PAGES: u64 = 1 << 16;
-    let offset = header.e_phoff.get(Le);
+    let (program, offset) = (Program::get(), header.e_phoff.get(Le));
+    if address == program.header() {
+        return Some((program.image.segments.0.as_ptr() as u64, program.image.segments));
+    }
     let describes_itself = |segments: Segments<'_>, table: u64| {
         let distance = segments.address_of(offset).zip(segments.header_address());
         distance.is_some_and(|(own, header)| own.wrapping_sub(header) == table - address)

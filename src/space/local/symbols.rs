@@ -5,7 +5,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use super::access::Access;
 use super::file::{self, ModuleFile};
 use super::index_cache::{Index, IndexCache};
-use super::modules::{self, LoadedModule};
+use super::modules::LoadedModule;
 use super::tables::HeldTable;
 use crate::elf::symbols::{Symbol, SymbolIndex, SymbolTable};
 use crate::elf::{self, Identity, Read};
@@ -21,15 +21,12 @@ pub(crate) type Found<'a> = &'a mut dyn FnMut(&[u8], u64);
 /// Calls `found` for the procedure that holds `address`, if it has a name.
 #[inline(never)]
 pub(crate) fn find(address: u64, access: Access, found: Found<'_>) -> Result<(), Error> {
-    match modules::locate(address, access) {
-        Some(ref mut module) if module.code().contains(&address) => {
-            Query { access: module.access(access), module, address, found }.answer()
-        }
-        _ => {
-            find_generated(address, found);
-            Ok(())
-        }
+    let module = &mut LoadedModule::default();
+    if module.locate(address, access) && module.code().contains(&address) {
+        return Query { access: module.access(access), module, address, found }.answer();
     }
+    find_generated(address, found);
+    Ok(())
 }
 
 #[inline(never)]

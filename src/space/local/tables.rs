@@ -9,7 +9,7 @@ use super::access::Access;
 use super::file::{self, ModuleFile};
 use super::image::Image;
 use super::index_cache::{Index, IndexCache};
-use super::modules::{self, LoadedModule};
+use super::modules::LoadedModule;
 use crate::cfi::{self, Bytes, FdeIndex, Table};
 use crate::elf::{Identity, Segments, Source};
 use crate::error::Error;
@@ -51,8 +51,10 @@ impl HeldTable {
     #[cold]
     #[inline(never)]
     fn indexed(image: &Image, address: u64) -> Result<Self, Error> {
-        let module =
-            &mut modules::locate(address, Access::InPlace).ok_or(Error::NoUnwindInfo(address))?;
+        let module = &mut LoadedModule::default();
+        if !module.locate(address, Access::InPlace) {
+            return Err(Error::NoUnwindInfo(address));
+        }
         let index = get_or_build(&INDEXES, module, Access::InPlace)?;
         let [start, size, _] = *index.words().first_chunk().unwrap_or(&[0; HEADER_WORDS]);
         let frames = section(image, start..start + size).unwrap_or(Bytes::new(0, &[]));
