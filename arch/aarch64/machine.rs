@@ -84,7 +84,7 @@ pub(crate) unsafe fn jump(values: &[u64; ALL.len()]) -> ! {
 ///
 /// That stack must be aligned to 16 bytes, large enough, and used by nothing else.
 // SAFETY: The body follows the C ABI, and its CFI describes it.
-#[cfg(feature = "crash")]
+#[cfg(any(feature = "crash", feature = "profile"))]
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn call_on_stack(
     argument: usize,
@@ -277,4 +277,29 @@ pub(crate) fn thread_register(register: Register, capabilities: fn() -> u64) -> 
         asm!(".inst 0x04e0e3e0", out("x0") granules, options(nostack, nomem, preserves_flags))
     };
     Some(granules)
+}
+
+/// Moves an interrupted frame back to the breakpoint or system call that has just trapped, so that
+/// it traps again. False if it is not at one. `code_at` gives eight bytes.
+#[cfg(feature = "crash")]
+pub(crate) fn rewind_trap(
+    ucontext: &mut libc::ucontext_t,
+    signal: i32,
+    code_at: impl Fn(u64) -> Option<u64>,
+) -> bool {
+    const BRK: u32 = 0xd420_0000;
+    const SVC: u32 = 0xd400_0001;
+    let pc = &mut ucontext.uc_mcontext.pc;
+    let is_at = |address: u64, opcode: u32| {
+        code_at(address).is_some_and(|code| code as u32 & 0xffe0_001f == opcode)
+    };
+    match signal {
+        // Unlike a system call, a breakpoint leaves the pc at itself.
+        libc::SIGTRAP => is_at(*pc, BRK),
+        libc::SIGSYS if is_at(pc.wrapping_sub(4), SVC) => {
+            *pc -= 4;
+            true
+        }
+        _ => false,
+    }
 }

@@ -82,7 +82,7 @@ pub(crate) unsafe fn jump(values: &[u64; ALL.len()]) -> ! {
 ///
 /// That stack must be aligned to 16 bytes, large enough, and used by nothing else.
 // SAFETY: The body follows the C ABI, and its CFI describes it.
-#[cfg(feature = "crash")]
+#[cfg(any(feature = "crash", feature = "profile"))]
 #[unsafe(naked)]
 pub(crate) unsafe extern "C" fn call_on_stack(
     argument: usize,
@@ -226,4 +226,22 @@ pub(crate) fn address_mask() -> u64 {
 /// A register that belongs to the thread, not to a frame. There is none.
 pub(crate) fn thread_register(_: Register, _: fn() -> u64) -> Option<u64> {
     None
+}
+
+/// Moves an interrupted frame back to the breakpoint or system call that has just trapped, so that
+/// it traps again. False if it is not after one. `code_at` gives eight bytes.
+#[cfg(feature = "crash")]
+pub(crate) fn rewind_trap(
+    ucontext: &mut libc::ucontext_t,
+    signal: i32,
+    code_at: impl Fn(u64) -> Option<u64>,
+) -> bool {
+    let ip = &mut ucontext.uc_mcontext.gregs[libc::REG_RIP as usize];
+    let before = code_at((*ip as u64).wrapping_sub(2)).map(|code| (code as u16).to_le_bytes());
+    *ip -= match (signal, before) {
+        (libc::SIGTRAP, Some([_, 0xcc])) => 1,
+        (libc::SIGTRAP, Some([0xcd, 0x03])) | (libc::SIGSYS, Some([0x0f, 0x05])) => 2,
+        _ => return false,
+    };
+    true
 }

@@ -134,8 +134,7 @@ impl<'a> Fde<'a> {
 
 /// Adjusts a CIE that is copied to `distance` bytes lower. Its personality is the one pointer in it
 /// that may count from its own place.
-#[cfg(feature = "remote")]
-pub(crate) fn move_cie(cie: &mut [u8], distance: u64) -> Option<()> {
+pub(super) fn move_cie(cie: &mut [u8], distance: u64) -> Option<()> {
     let (encoding, offset) = Cie::parse(Bytes::new(0, cie), 0)?.personality?;
     if encoding.application() == dw::DW_EH_PE_pcrel {
         let mut field = Bytes::new(0, cie).starting_at(offset)?;

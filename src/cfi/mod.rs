@@ -5,13 +5,13 @@
 pub(crate) mod expression;
 mod fde;
 mod input;
+mod lone_fde;
 mod program;
 mod scan;
 mod table;
 
-#[cfg(feature = "remote")]
-pub(crate) use fde::move_cie;
 pub use input::Bytes;
+pub(crate) use lone_fde::LoneFde;
 pub(crate) use scan::find_eh_frame;
 pub use table::{FdeIndex, Table};
 

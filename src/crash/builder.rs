@@ -5,6 +5,7 @@ use std::fmt;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use super::descriptors::KeptFile;
 use super::error::InstallError;
 use super::helper::Helper;
 use super::report::Limits;
@@ -19,6 +20,7 @@ pub struct Builder {
     dump: Option<c_int>,
     destination: Destination,
     has_all_threads: bool,
+    earlier_handlers_go_first: Option<bool>,
     limits: Limits,
     helper: Option<(Vec<OsString>, Duration)>,
 }
@@ -31,6 +33,7 @@ impl Builder {
             dump: None,
             destination: Destination::StandardError,
             has_all_threads: true,
+            earlier_handlers_go_first: None,
             limits: Limits::DEFAULT,
             helper: None,
         }
@@ -38,7 +41,9 @@ impl Builder {
 
     /// Treats this signal as a crash too, such as SIGTERM or SIGSYS.
     pub fn also_on(mut self, signal: i32) -> Self {
-        self.fatal.extend(Some(signal).filter(|signal| !self.fatal.contains(signal)));
+        if !self.fatal.contains(&signal) {
+            self.fatal.push(signal);
+        }
         self
     }
 
@@ -47,9 +52,10 @@ impl Builder {
         Self { dump: Some(signal), ..self }
     }
 
-    /// Writes to this file, pipe or socket, in place of standard error.
+    /// Writes to this file, pipe or socket, in place of standard error. Should the program close the
+    /// descriptor, the report goes to standard error after all.
     pub fn descriptor(self, out: impl Into<OwnedFd>) -> Self {
-        Self { destination: Destination::Descriptor(out.into()), ..self }
+        Self { destination: Destination::File(KeptFile::new(out.into())), ..self }
     }
 
     /// Gives each line, with its newline, to `write`. Should that crash or get stuck, the report
@@ -67,6 +73,15 @@ impl Builder {
     /// Whether a crash report has the other threads' stacks, as by default it does.
     pub fn all_threads(self, has_all_threads: bool) -> Self {
         Self { has_all_threads, ..self }
+    }
+
+    /// Whether handlers that were installed before this one get each fault before it is reported.
+    ///
+    /// With `true`, a fault from which one recovers is never reported, but neither is one at which
+    /// it calls `_exit`. With `false`, each is. By default they go first for the faults that
+    /// runtimes cause on purpose: see `docs/crashes.md`.
+    pub fn earlier_handlers_first(self, go_first: bool) -> Self {
+        Self { earlier_handlers_go_first: Some(go_first), ..self }
     }
 
     /// How long the other threads have to answer, all together. The default is one second.
@@ -106,8 +121,17 @@ impl Builder {
             return Err(InstallError::BadSignal(signal));
         }
         let helper = self.helper.map(|(words, limit)| Helper::find(&words, limit)).transpose()?;
-        let Self { dump, destination, has_all_threads, limits, .. } = self;
-        handler::install(Settings { fatal, dump, destination, has_all_threads, limits, helper })
+        let Self { dump, destination, has_all_threads, earlier_handlers_go_first, limits, .. } =
+            self;
+        handler::install(Settings {
+            fatal,
+            dump,
+            destination,
+            has_all_threads,
+            earlier_handlers_go_first,
+            limits,
+            helper,
+        })
     }
 }
 

@@ -1,47 +1,145 @@
 //! Files, for a process that may have no descriptor left and nobody who reads its output.
 
-use std::ffi::{CStr, c_int};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::Error;
 use crate::signals::{self, check, timespec};
+use crate::sys::File;
 
-/// A descriptor that is kept only to be given up, and its inode: the program may close it, and get
-/// the same number for a file of its own.
+/// What a descriptor leads to.
+#[derive(Clone, Copy)]
+struct Status {
+    /// Its device and inode.
+    file: u64,
+    kind: libc::mode_t,
+    size: i64,
+    flags: i32,
+}
+
+impl Status {
+    fn of(descriptor: RawFd) -> Option<Self> {
+        // SAFETY: Zeros are a valid `stat`, and the calls write only to that.
+        unsafe {
+            let mut status: libc::stat = std::mem::zeroed();
+            check(libc::fstat(descriptor, &mut status)).ok()?;
+            Some(Self {
+                file: status.st_ino ^ status.st_dev.rotate_left(32),
+                kind: status.st_mode & libc::S_IFMT,
+                size: status.st_size,
+                flags: libc::fcntl(descriptor, libc::F_GETFL),
+            })
+        }
+    }
+
+    fn is_same_file(self, descriptor: RawFd) -> bool {
+        Self::of(descriptor).is_some_and(|other| other.file == self.file)
+    }
+}
+
+/// The descriptor to which reports go. Programs close all of theirs, and get the same numbers for
+/// other files, so it is checked before each write.
+pub(super) struct KeptFile {
+    descriptor: OwnedFd,
+    /// With the signal that it raises for I/O.
+    identity: OnceLock<Option<(Status, i64)>>,
+}
+
+impl KeptFile {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        Self { descriptor, identity: OnceLock::new() }
+    }
+
+    /// A new file can get the inode of a deleted one, so this marks the open file itself. Naming
+    /// the signal that is the default anyway changes nothing else.
+    pub fn mark(&self) {
+        let descriptor = self.descriptor.as_raw_fd();
+        if matches!(signals::io_signal(descriptor, None), Ok(0)) {
+            let _ = signals::io_signal(descriptor, Some(libc::SIGIO));
+        }
+        let _ = self
+            .identity
+            .set(Status::of(descriptor).zip(signals::io_signal(descriptor, None).ok()));
+    }
+
+    /// `None` if the program has closed it.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        let (descriptor, (status, mark)) = (self.descriptor.as_raw_fd(), (*self.identity.get()?)?);
+        (status.is_same_file(descriptor) && signals::io_signal(descriptor, None).ok() == Some(mark))
+            .then_some(descriptor)
+    }
+}
+
+/// Standard input and standard error, when the handler was installed.
+static STREAMS: OnceLock<[Option<Status>; 2]> = OnceLock::new();
+/// A descriptor that is kept only to be given up, and its file.
 static RESERVE: AtomicI32 = AtomicI32::new(-1);
-static RESERVE_INODE: AtomicU64 = AtomicU64::new(0);
+static RESERVE_FILE: AtomicU64 = AtomicU64::new(0);
 
-/// Takes a new descriptor that a call has returned.
-///
-/// # Safety
-///
-/// Nothing else may own it.
-unsafe fn adopt(status: impl Into<i64>) -> io::Result<OwnedFd> {
-    // SAFETY: The caller vouches for it.
-    check(status).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
+pub(super) fn prepare() {
+    STREAMS.get_or_init(|| [libc::STDIN_FILENO, libc::STDERR_FILENO].map(Status::of));
+    reserve();
 }
 
-fn inode(descriptor: RawFd) -> Option<u64> {
-    // SAFETY: Zeros are a valid `stat`, and the call writes only to that.
-    unsafe {
-        let mut status: libc::stat = std::mem::zeroed();
-        (libc::fstat(descriptor, &mut status) == 0)
-            .then_some(status.st_ino ^ status.st_dev.rotate_left(32))
+/// Descriptor 2, unless it has been closed and a file with some other purpose has got its number.
+///
+/// Nothing records whether a file came there by `dup2` or by `open`, so this goes by its looks.
+pub(super) fn standard_error() -> Option<RawFd> {
+    const ERRORS: RawFd = libc::STDERR_FILENO;
+    let (now, [old_input, old]) = (Status::of(ERRORS)?, STREAMS.get().copied().unwrap_or_default());
+    let mode = |status: Status| (status.file, status.flags & libc::O_ACCMODE);
+    if old.map(mode) == Some(mode(now)) || now.kind == libc::S_IFCHR {
+        return Some(ERRORS);
     }
-}
-
-pub(super) fn reserve() {
-    // SAFETY: The kernel only reads the name, and the descriptor is new.
-    let file = unsafe {
-        adopt(libc::syscall(libc::SYS_memfd_create, c"crash reserve".as_ptr(), libc::MFD_CLOEXEC))
+    // SAFETY: These only ask.
+    let (offset, closes_on_exec) = unsafe {
+        (libc::lseek(ERRORS, 0, libc::SEEK_CUR), libc::fcntl(ERRORS, libc::F_GETFD) != 0)
     };
-    // In the place of a closed standard stream, it would soak up that stream's output.
-    if let Ok(file) = file.and_then(above_standard_streams) {
-        RESERVE_INODE.store(inode(file.as_raw_fd()).unwrap_or(0), Relaxed);
-        RESERVE.store(file.into_raw_fd(), Relaxed);
+    let appends = now.flags & libc::O_APPEND != 0;
+    // `dup2` clears that flag.
+    if closes_on_exec || (now.kind == libc::S_IFREG && !appends && offset < now.size) {
+        return None;
     }
+    let is_duplicate = (0..64).any(|other| other != ERRORS && now.is_same_file(other));
+    // `open` fills the lowest numbers first.
+    let has_lost_input = Status::of(libc::STDIN_FILENO).is_some_and(|input| {
+        input.kind != libc::S_IFCHR && old_input.is_some_and(|old| old.file != input.file)
+    });
+    let is_like_a_log = appends || now.flags & libc::O_ACCMODE == libc::O_WRONLY;
+    let has_closed_all = reserved().is_none();
+    let is_meant = is_duplicate || !has_closed_all || (is_like_a_log && !has_lost_input);
+    is_meant.then_some(ERRORS)
+}
+
+fn reserve() {
+    // A high number leaves the program those that it would have got.
+    let lowest = signals::descriptor_limits().rlim_cur.clamp(4, 256) - 1;
+    // SAFETY: The kernel only reads the name, and the descriptor is new.
+    let number = unsafe {
+        let created =
+            libc::syscall(libc::SYS_memfd_create, c"crash reserve".as_ptr(), libc::MFD_CLOEXEC);
+        let Ok(file) = check(created).map(|file| OwnedFd::from_raw_fd(file as RawFd)) else {
+            return;
+        };
+        match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest) {
+            // In the place of a closed standard stream, it would soak up that stream's output.
+            -1 if file.as_raw_fd() > 2 => std::os::fd::IntoRawFd::into_raw_fd(file),
+            number => number,
+        }
+    };
+    if let Some(status) = Status::of(number) {
+        RESERVE_FILE.store(status.file, Relaxed);
+        RESERVE.store(number, Relaxed);
+    }
+}
+
+/// `None` if the program has closed it.
+fn reserved() -> Option<RawFd> {
+    let number = RESERVE.load(Relaxed);
+    (Status::of(number)?.file == RESERVE_FILE.load(Relaxed)).then_some(number)
 }
 
 pub(super) fn above_standard_streams(file: OwnedFd) -> io::Result<OwnedFd> {
@@ -50,30 +148,21 @@ pub(super) fn above_standard_streams(file: OwnedFd) -> io::Result<OwnedFd> {
 
 /// Names and the list of threads each need a descriptor for a moment.
 pub(super) fn with_one_free(body: impl FnOnce()) {
-    if !open(c"/", libc::O_PATH).is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE)) {
+    if !matches!(File::open(c"/"), Err(Error::System(libc::EMFILE))) {
         return body();
     }
-    let (limits, reserved) = (signals::descriptor_limits(), RESERVE.swap(-1, Relaxed));
-    let is_ours = inode(reserved) == Some(RESERVE_INODE.load(Relaxed));
+    let (limits, reserved) = (signals::descriptor_limits(), reserved());
     // SAFETY: The kernel only reads the limits, and the descriptor is still the one that we opened.
     unsafe {
         libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limits.rlim_max, ..limits });
-        is_ours.then(|| libc::close(reserved));
+        if let Some(number) = reserved {
+            libc::close(number);
+        }
         body();
-        is_ours.then(reserve);
         libc::setrlimit(libc::RLIMIT_NOFILE, &limits);
     }
-}
-
-fn open(path: &CStr, flags: c_int) -> io::Result<OwnedFd> {
-    // SAFETY: The kernel only reads the path, and the descriptor is new.
-    unsafe {
-        adopt(libc::syscall(
-            libc::SYS_openat,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            flags | libc::O_CLOEXEC,
-        ))
+    if reserved.is_some() {
+        reserve();
     }
 }
 
@@ -81,10 +170,6 @@ pub(super) fn read(descriptor: RawFd, buffer: &mut [u8]) -> io::Result<usize> {
     // SAFETY: The kernel writes within the buffer.
     check(unsafe { libc::syscall(libc::SYS_read, descriptor, buffer.as_mut_ptr(), buffer.len()) })
         .map(|len| len as usize)
-}
-
-pub(super) fn read_start(path: &CStr, buffer: &mut [u8]) -> io::Result<usize> {
-    read(open(path, libc::O_RDONLY)?.as_raw_fd(), buffer)
 }
 
 /// Waits until one of `events` is possible, or for `limit`.

@@ -1,38 +1,35 @@
 //! From a signal to a report, and on to what the signal would have done.
 
 use std::ffi::{c_int, c_void};
-use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::Duration;
 
-use super::cause::Cause;
 use super::error::InstallError;
 use super::report::{Limits, Occasion, Request};
 use super::session::{self, Turn};
 use super::settings::Settings;
-use super::{descriptors, memory, threads};
-use crate::Context;
-use crate::signals::{self, Action, FAULTS, Timer};
+use super::{death, descriptors, memory, message, recovery, threads};
+use crate::signals::entry::{self, Delivery, Next};
+use crate::signals::{Action, Mask};
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
-/// The process whose crash has been reported. A child of it may still have its own.
-static HAS_CRASHED: AtomicU32 = AtomicU32::new(0);
+
+/// What a delivery's state holds while an earlier handler has the signal: one of these, under the
+/// address of the handler that was installed then.
+const NOT_REPORTED: u64 = 1;
+const REPORTED: u64 = 2;
+const STAGE_BITS: u32 = 2;
 
 pub(super) fn install(settings: Settings) -> Result<(), InstallError> {
     memory::workspace()?;
     memory::install_alternate_stack()?;
     SETTINGS.set(settings).map_err(|_| InstallError::AlreadyInstalled)?;
-    descriptors::reserve();
+    descriptors::prepare();
+    message::prepare();
     let settings = SETTINGS.wait();
-    let action =
-        Action::handler(handle, libc::SA_ONSTACK | libc::SA_RESTART, signals::all_but(&[]));
-    settings
-        .fatal
-        .iter()
-        .map(|&(signal, _)| signal)
-        .chain(settings.dump)
-        .for_each(|signal| action.set(signal));
+    settings.destination.claim();
+    for signal in settings.fatal.iter().map(|&(signal, _)| signal).chain(settings.dump) {
+        action().set(signal);
+    }
     Ok(())
 }
 
@@ -40,113 +37,99 @@ pub(super) fn limits() -> Limits {
     SETTINGS.get().map_or(Limits::DEFAULT, |settings| settings.limits)
 }
 
-/// This may have only a few kilobytes of stack, so it does little before a turn provides more.
+fn action() -> Action {
+    Action::handler(handle, Mask::all_but(&[]))
+}
+
 extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, ucontext: *mut c_void) {
-    let Some(settings) = SETTINGS.get() else { return };
-    // SAFETY: The kernel passed them.
-    let (info, ucontext) = unsafe { (&*info, &mut *ucontext.cast()) };
-    let is_fatal = settings.dump != Some(signal);
-    signals::keeping_errno(|| {
-        if is_own_doing(info) {
-            session::abandon_if_reporting("crashed");
-        }
-        let Some(turn) = Turn::wait(Some(ucontext), is_fatal) else {
-            return if is_own_doing(info) {
-                step_aside(settings, info)
-            } else {
-                postpone(info, ucontext)
-            };
-        };
-        if HAS_CRASHED.load(Relaxed) == std::process::id() && is_fatal {
-            threads::linger();
-        } else {
-            turn.report(&Request {
-                occasion: Occasion::Signal { info, ucontext, is_fatal },
-                sink: settings.destination.sink(),
-                has_all_threads: settings.has_all_threads || !is_fatal,
-                limits: settings.limits,
-                helper: settings.helper.as_ref(),
-            });
-        }
-        if is_fatal {
-            keep_signals_off_a_full_stack(info, ucontext);
-            step_aside(settings, info);
-        }
-    });
+    // SAFETY: The kernel passed them, and the workspace comes with the spare stacks.
+    unsafe { entry::enter(signal, info, ucontext, on_signal, false) }
 }
 
-fn is_from_instruction(info: &libc::siginfo_t) -> bool {
-    info.si_code > 0 && FAULTS.contains(&info.si_signo)
-}
-
-/// As opposed to a signal from outside.
-fn is_own_doing(info: &libc::siginfo_t) -> bool {
-    // SAFETY: This only reads an integer from the union.
-    let sender = unsafe { info.si_pid() } as u32;
-    is_from_instruction(info) || (info.si_code == libc::SI_TKILL && sender == std::process::id())
-}
-
-/// Has a signal that came during this thread's report come again after it.
-fn postpone(info: &libc::siginfo_t, ucontext: &mut libc::ucontext_t) {
-    // SAFETY: It touches only that set.
-    unsafe { libc::sigaddset(&mut ucontext.uc_sigmask, info.si_signo) };
-    send_again(info);
-}
-
-/// Any that has come during the report, such as a profiler's, would find no room, and the kernel
-/// would then kill the process in its own way.
-#[inline(never)]
-fn keep_signals_off_a_full_stack(info: &libc::siginfo_t, ucontext: &mut libc::ucontext_t) {
-    if Cause::new(info, &Context::from_signal(ucontext)).is_overflow() {
-        for signal in (1..=libc::SIGRTMAX()).filter(|signal| !FAULTS.contains(signal)) {
-            // SAFETY: It touches only that set.
-            unsafe { libc::sigaddset(&mut ucontext.uc_sigmask, signal) };
-        }
+fn on_signal(delivery: &mut Delivery) -> Next {
+    let Some(settings) = SETTINGS.get() else { return Next::Return };
+    let (signal, is_own_doing) = (delivery.signal, death::is_own_doing(delivery.info()));
+    if delivery.state != 0 {
+        after_earlier_handler(settings, delivery);
+        return Next::Return;
     }
-}
-
-/// Gives the signal its old action back, and has it happen again once the handler returns. The old
-/// handler, or the core dump, then sees the very registers and `siginfo_t` that we did.
-fn step_aside(settings: &Settings, info: &libc::siginfo_t) {
-    /// Memory errors and tag faults that are found some time after the access.
-    const LATE: [(c_int, c_int); 2] = [(libc::SIGBUS, libc::BUS_MCEERR_AO), (libc::SIGSEGV, 8)];
-    let signal = info.si_signo;
-    // A program may live on after a request such as SIGTERM, and crash later. But the handler of
-    // a real crash often ends by aborting, which is no news.
-    let is_crash = signal == libc::SIGABRT || FAULTS.contains(&signal);
-    if is_crash {
-        HAS_CRASHED.store(std::process::id(), Relaxed);
+    if is_own_doing && let Some(escape) = session::escape_if_reporting("crashed") {
+        return escape;
     }
-    for &(other, previous) in
-        settings.fatal.iter().filter(|&&(other, _)| is_crash || other == signal)
+    let earlier = settings.earlier_action(signal);
+    let is_shared = death::is_crash(signal) && earlier.has_handler();
+    let is_sequel = death::is_crash(signal) && recovery::is_sequel(delivery);
+    if is_shared && !is_sequel && recovery::is_likely(delivery, settings.earlier_handlers_go_first)
     {
-        // The kernel does not let a program ignore a fault.
-        let is_forced = other == signal && is_from_instruction(info) && !previous.has_handler();
-        if other == signal || Action::of(other).is_some_and(|action| action.is(handle)) {
-            if is_forced { Action::default() } else { previous }.set(other);
+        return call_earlier_handler(settings, delivery, NOT_REPORTED);
+    }
+    if !is_sequel && !report(settings, delivery) && !is_own_doing {
+        death::postpone(delivery);
+    } else if is_shared && recovery::can_be_called(&earlier, delivery) {
+        if !is_sequel {
+            recovery::note_report(delivery);
         }
+        return call_earlier_handler(settings, delivery, REPORTED);
+    } else if settings.dump != Some(signal) {
+        death::step_aside(settings, handle, delivery);
     }
-    let repeats_by_itself = is_from_instruction(info)
-        && !matches!(signal, libc::SIGTRAP | libc::SIGSYS)
-        && info.si_code != libc::SI_KERNEL
-        && !LATE.contains(&(signal, info.si_code));
-    if !repeats_by_itself {
-        send_again(info);
-    } else if Action::of(signal).is_some_and(|action| !action.has_handler()) {
-        // Unless its cause has gone meanwhile, as when a truncated file has grown again.
-        let backstop = Timer::new(libc::CLOCK_MONOTONIC, signals::thread_id(), signal, 0);
-        let _ = backstop
-            .map(ManuallyDrop::new)
-            .and_then(|timer| timer.fire_every(Duration::from_millis(100)));
-    }
+    Next::Return
 }
 
-fn send_again(info: &libc::siginfo_t) {
-    let (process, thread) = (std::process::id(), signals::thread_id());
-    // SAFETY: The kernel only reads `info`.
-    unsafe {
-        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, info.si_signo, info) != 0 {
-            libc::raise(info.si_signo);
+/// False if this thread is in the middle of another report.
+fn report(settings: &Settings, delivery: &Delivery) -> bool {
+    let (info, ucontext, is_fatal) =
+        (delivery.info(), delivery.ucontext(), settings.dump != Some(delivery.signal));
+    let Some(turn) = Turn::wait(Some(ucontext), is_fatal) else { return false };
+    if is_fatal {
+        // Another thread's crash has just been reported, and should be the one to end the process.
+        threads::linger();
+    }
+    if !(is_fatal && death::is_dying()) {
+        turn.report(&Request {
+            occasion: Occasion::Signal { info, ucontext, is_fatal },
+            sink: settings.destination.sink(),
+            has_all_threads: settings.has_all_threads || !is_fatal,
+            limits: settings.limits,
+            helper: settings.helper.as_ref(),
+        });
+    }
+    true
+}
+
+/// Ours stays installed meanwhile, so that a crash after a recovery is reported too.
+fn call_earlier_handler(settings: &Settings, delivery: &mut Delivery, stage: u64) -> Next {
+    let signal = delivery.signal;
+    let earlier = settings.use_earlier_action(signal);
+    let installed = Action::of(signal).map_or(0, |action| action.address() as u64);
+    delivery.state = installed << STAGE_BITS | stage;
+    if !earlier.has_handler() {
+        // Another thread has had its one use. The fault will come again.
+        return Next::Return;
+    }
+    Next::Call(earlier.address(), delivery.mask().or(earlier.blocks(signal)))
+}
+
+/// A handler that does not want a signal says so by changing the signal's action.
+fn after_earlier_handler(settings: &Settings, delivery: &Delivery) {
+    let (signal, is_reported) = (delivery.signal, delivery.state & REPORTED != 0);
+    let (before, now) =
+        ((delivery.state >> STAGE_BITS) as usize, Action::of(signal).unwrap_or(Action::default()));
+    let has_rearmed_itself = settings
+        .fatal
+        .iter()
+        .any(|(other, earlier)| *other == signal && earlier.address() == now.address());
+    if has_rearmed_itself && before == action().address() {
+        settings.rearm_earlier_action(signal, action());
+    }
+    if now.address() != before && !has_rearmed_itself {
+        if !is_reported {
+            report(settings, delivery);
         }
+        if !now.has_handler() {
+            death::uninstall(settings, handle);
+        }
+    } else if is_reported && death::is_from_instruction(delivery.info()) {
+        recovery::note_recovery();
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::descriptors;
 use super::error::InstallError;
-use crate::signals::{self, check};
+use crate::signals::{Mask, check};
 
 pub(super) struct Helper {
     /// The environment is copied too, since a crash may have damaged the process's own.
@@ -85,7 +85,9 @@ impl Helper {
             let outcome = converse(socket);
             // SAFETY: No memory is involved, and nobody else knows of the child.
             unsafe {
-                outcome.is_err().then(|| libc::kill(child, libc::SIGKILL));
+                if outcome.is_err() {
+                    libc::kill(child, libc::SIGKILL);
+                }
                 libc::syscall(libc::SYS_wait4, child, 0usize, libc::__WALL, 0usize);
             }
             outcome
@@ -116,7 +118,7 @@ impl Helper {
         let (mut stack, mut argument) = (Stack([0; 64 << 10]), (self, theirs.as_raw_fd()));
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         // SAFETY: The child has that stack to itself, and with all signals blocked runs nothing else.
-        let child = signals::with_mask(&signals::all_but(&[]), || unsafe {
+        let child = Mask(u64::MAX).during(|| unsafe {
             check(libc::clone(
                 execute,
                 stack.0.as_mut_ptr_range().end.cast(),

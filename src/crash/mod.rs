@@ -11,6 +11,8 @@
 mod builder;
 mod cause;
 #[allow(unsafe_code)]
+mod death;
+#[allow(unsafe_code)]
 mod descriptors;
 mod error;
 #[allow(unsafe_code)]
@@ -19,7 +21,13 @@ mod handler;
 mod helper;
 #[allow(unsafe_code)]
 mod memory;
+#[allow(unsafe_code)]
+mod message;
+#[allow(unsafe_code)]
+mod new_threads;
 mod output;
+#[allow(unsafe_code)]
+mod recovery;
 mod report;
 #[allow(unsafe_code)]
 mod session;
@@ -33,6 +41,13 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 pub use builder::Builder;
 pub use error::InstallError;
 pub use memory::install_alternate_stack;
+#[cfg(feature = "symbolize")]
+pub(crate) use message::note_panic;
+#[doc(hidden)]
+pub use new_threads::__create_thread;
+
+#[doc(inline)]
+pub use crate::__alternate_stack_for_each_thread as alternate_stack_for_each_thread;
 
 use crate::{Context, getcontext};
 use output::Sink;

@@ -6,16 +6,49 @@ use std::io::ErrorKind;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use super::descriptors;
+use super::descriptors::{self, KeptFile};
 
 #[derive(Clone, Copy)]
 pub(super) enum Sink<'a> {
+    StandardError,
+    /// With standard error to fall back on.
+    File(&'a KeptFile),
+    /// One that a caller has just given.
     Descriptor(RawFd),
     Callback(&'a dyn Fn(&[u8])),
 }
 
 impl Sink<'_> {
-    pub const STANDARD_ERROR: Self = Self::Descriptor(libc::STDERR_FILENO);
+    /// Where it leads at this moment.
+    pub fn descriptor(self) -> Option<RawFd> {
+        match self {
+            Self::StandardError => descriptors::standard_error(),
+            Self::File(file) => file.descriptor().or_else(descriptors::standard_error),
+            Self::Descriptor(descriptor) => Some(descriptor),
+            Self::Callback(_) => None,
+        }
+    }
+
+    /// Takes some of `text`, and returns how much.
+    fn send(self, text: &[u8]) -> usize {
+        if let Self::Callback(write) = self {
+            let line = text.split_inclusive(|&byte| byte == b'\n').next().unwrap_or(text);
+            write(line);
+            return line.len();
+        }
+        let Some(out) = self.descriptor() else { return text.len() };
+        // In pieces, so that a slow reader is not taken for a stuck one.
+        match descriptors::write(out, &text[..text.len().min(4096)]) {
+            Ok(sent) => sent,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                descriptors::wait_for(out, libc::POLLOUT, Duration::MAX);
+                0
+            }
+            Err(_) => text.len(),
+        }
+    }
 }
 
 pub(super) struct Output<'a> {
@@ -64,30 +97,7 @@ impl<'a> Output<'a> {
 
     pub fn flush(&mut self) {
         while let unsent @ [_, ..] = &self.text[self.sent..self.len] {
-            let sent = match self.sink {
-                Sink::Callback(write) => {
-                    let line =
-                        unsent.split_inclusive(|&byte| byte == b'\n').next().unwrap_or(unsent);
-                    write(line);
-                    line.len()
-                }
-                // In pieces, so that a slow reader is not taken for a stuck one.
-                Sink::Descriptor(out) => {
-                    match descriptors::write(out, &unsent[..unsent.len().min(4096)]) {
-                        Ok(sent) => sent,
-                        Err(error)
-                            if matches!(
-                                error.kind(),
-                                ErrorKind::WouldBlock | ErrorKind::Interrupted
-                            ) =>
-                        {
-                            descriptors::wait_for(out, libc::POLLOUT, Duration::MAX);
-                            0
-                        }
-                        Err(_) => unsent.len(),
-                    }
-                }
-            };
+            let sent = self.sink.send(unsent);
             self.sent += sent;
             if sent > 0 {
                 (self.allow)(Duration::ZERO);

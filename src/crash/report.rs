@@ -4,9 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::cause::Cause;
 use super::helper::Helper;
+use super::message;
 use super::output::{Output, Sink};
 use super::stack::StackPrinter;
-use super::threads::{self, Others, Reply};
+use super::threads::{Others, Reply};
 use crate::text::Text;
 use crate::{Context, UnwindCursor, native, signals};
 
@@ -52,7 +53,7 @@ pub(super) fn write(
     others: &Others,
     out: &mut Output<'_>,
 ) {
-    write_plain(request, context, others, out);
+    write_plain(request, true, context, others, out);
     let Some(helper) = request.helper else { return };
     (out.allow)(helper.limit);
     let outcome = out.extend(|report, room| helper.run(report, room));
@@ -72,15 +73,23 @@ pub(super) fn write_again(
     out: &mut Output<'_>,
 ) {
     // It would only get stuck again.
-    if matches!(request.sink, Sink::Descriptor(libc::STDERR_FILENO)) && failure != "crashed" {
+    if request.sink.descriptor() == Some(libc::STDERR_FILENO) && failure != "crashed" {
         return;
     }
     let is_whole = out.take_kept();
     writeln!(out, "\n*** the report {failure} while it was being written ***");
-    if is_whole { out.flush() } else { write_plain(request, context, others, out) }
+    // The messages may be what failed: they come from memory that the program can have damaged.
+    let has_messages = !message::were_interrupted();
+    if is_whole { out.flush() } else { write_plain(request, has_messages, context, others, out) }
 }
 
-fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &mut Output<'_>) {
+fn write_plain(
+    request: &Request<'_>,
+    has_messages: bool,
+    context: &Context,
+    others: &Others,
+    out: &mut Output<'_>,
+) {
     // Each part of a crash report goes out at once, in case there is no next. Any other report is
     // kept back until the threads run again, since one of them may be its reader.
     let end_part = |out: &mut Output<'_>| {
@@ -89,7 +98,12 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
     let mut cursor = UnwindCursor::new(context);
     writeln!(out, "*** unwind-cursor report, version 1 ***");
     match request.occasion {
-        Occasion::Signal { info, .. } => writeln!(out, "{}", Cause::new(info, context)),
+        Occasion::Signal { info, is_fatal, .. } => {
+            writeln!(out, "{}", Cause::new(info, context));
+            if is_fatal && has_messages {
+                message::write(&cursor, info.si_signo == libc::SIGABRT, out);
+            }
+        }
         Occasion::Call(_, skip) => {
             (0..skip).for_each(|_| _ = cursor.step());
             writeln!(out, "The program asked for this report.");
@@ -97,17 +111,27 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
     }
     let time = humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH));
     writeln!(out, "Process {} at {time}", std::process::id());
-    write_heading(signals::thread_id(), signals::thread_name(), out);
+    write_heading(
+        signals::thread_id(),
+        signals::thread_name().split(|&byte| byte == 0).next().unwrap_or_default(),
+        out,
+    );
     write_registers(&cursor, out);
     end_part(out);
 
     let mut stacks = StackPrinter::new();
+    stacks.print_new_build_ids(&cursor, out);
     stacks.print(cursor, out);
     end_part(out);
     (out.allow)(request.limits.for_threads);
     let shown = if request.has_all_threads { usize::MAX } else { 0 };
-    for (id, reply) in others.replies(request.limits.for_threads).take(shown) {
-        write_heading(id, threads::name_of(id), out);
+    for (thread, reply) in others.replies(request.limits.for_threads).take(shown) {
+        if let Reply::Registers(context) = &reply {
+            stacks.print_new_build_ids(&UnwindCursor::new(context), out);
+        }
+        let mut name = [0; 16];
+        let name = thread.read("comm", &mut name);
+        write_heading(thread.id, name.strip_suffix(b"\n").unwrap_or(name), out);
         match reply {
             Reply::Registers(context) => stacks.print(UnwindCursor::new(&context), out),
             Reply::Ended => writeln!(out, "It has ended."),
@@ -116,7 +140,11 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
         end_part(out);
         (out.allow)(request.limits.for_threads);
     }
-    others.gap.filter(|_| shown > 0).inspect(|gap| writeln!(out, "\nThreads are missing: {gap}."));
+    if shown > 0
+        && let Some(gap) = others.gap
+    {
+        writeln!(out, "\nThreads are missing: {gap}.");
+    }
     stacks.print_build_ids(out);
     writeln!(out, "*** end of report ***");
     if !request.is_fatal() {
@@ -127,8 +155,7 @@ fn write_plain(request: &Request<'_>, context: &Context, others: &Others, out: &
     out.flush();
 }
 
-fn write_heading(thread: u32, name: [u8; 16], out: &mut Output<'_>) {
-    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+fn write_heading(thread: u32, name: &[u8], out: &mut Output<'_>) {
     writeln!(out, "\nThread {thread} \"{}\"", Text(name));
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::memory::{self, Workspace};
@@ -12,17 +12,19 @@ use super::output::{Output, Sink};
 use super::report::{self, Occasion, Request};
 use super::{descriptors, threads};
 use crate::arch::machine;
-use crate::signals::{self, Action, Timer};
+use crate::signals::entry::{self, Delivery, Next};
+use crate::signals::{self, Action, Mask, Timer, stacks};
 use crate::{Context, ThisProcess, UnwindCursor, getcontext};
 
-/// The process over the thread whose turn it is, or zero.
+/// Whose turn it is, or zero. High half: the process ID. Low half: the thread ID.
 static OWNER: AtomicU64 = AtomicU64::new(0);
 /// The process in which a crash waits for its turn. Other reports let it go first.
 static HAS_CRASH_WAITING: AtomicU32 = AtomicU32::new(0);
 /// Where the owner goes on if the report fails. Only the owner uses it.
 static ESCAPE: AtomicPtr<Escape> = AtomicPtr::new(null_mut());
-/// Whether the signal for threads has also come for some purpose of the program's.
-static HAS_STRAY_SIGNAL: AtomicBool = AtomicBool::new(false);
+/// The program's own handler for the signal that asks threads, or zero, and what that blocks.
+static PROGRAMS_HANDLER: AtomicU64 = AtomicU64::new(0);
+static PROGRAMS_MASK: AtomicU64 = AtomicU64::new(0);
 
 struct Escape {
     /// At the caller of [`attempt`].
@@ -36,7 +38,7 @@ fn own_name() -> u64 {
 
 /// The right to report, and to use the workspace. All signals are blocked while it is held.
 pub(super) struct Turn {
-    old_mask: libc::sigset_t,
+    old_mask: Mask,
     /// Even closing a file would act on a pending `pthread_cancel`.
     was_cancellable: bool,
 }
@@ -47,7 +49,7 @@ impl Turn {
     pub fn wait(ucontext: Option<&libc::ucontext_t>, is_fatal: bool) -> Option<Self> {
         let (own, process) = (own_name(), std::process::id());
         loop {
-            let old_mask = signals::set_mask(&signals::all_but(&[]));
+            let old_mask = Mask(u64::MAX).set();
             let must_yield = !is_fatal && HAS_CRASH_WAITING.load(Relaxed) == process;
             // An owner in another process is a thread that `fork` has left behind.
             let take = |owner: u64| (owner >> 32 != own >> 32 && !must_yield).then_some(own);
@@ -59,13 +61,17 @@ impl Turn {
                     was_cancellable: signals::allow_cancellation(false),
                 });
             };
-            signals::set_mask(&old_mask);
+            old_mask.set();
             if owner == own {
                 return None;
             } else if is_fatal {
                 HAS_CRASH_WAITING.store(process, Relaxed);
             }
-            ucontext.into_iter().for_each(threads::answer);
+            if let Some(round) = ucontext.and_then(threads::answer) {
+                while let Next::Wait(word, value) = threads::hold(round) {
+                    entry::wait(word, value);
+                }
+            }
             threads::pause(Duration::from_millis(1));
         }
     }
@@ -74,11 +80,9 @@ impl Turn {
         extern "C" fn enter(argument: usize) {
             // SAFETY: `report` passed this, and waits.
             let (request, workspace) = unsafe { *(argument as *const (&Request<'_>, Workspace)) };
-            // The kernel takes an alternate stack that sp has left to be free, so a second signal
-            // would overwrite the frame of the first.
-            memory::with_alternate_stack(workspace.spare_stack(), || {
-                ThisProcess::with_suspect_heap(|| supervise(request, workspace))
-            });
+            let body = || ThisProcess::with_suspect_heap(|| supervise(request, workspace));
+            // SAFETY: The turn makes the workspace ours.
+            unsafe { stacks::with_alternate(&workspace.alternate_stack(), body) };
         }
         let Ok(workspace) = memory::workspace() else { return };
         let argument = (request, workspace);
@@ -93,19 +97,19 @@ impl Drop for Turn {
     fn drop(&mut self) {
         OWNER.store(0, Release);
         signals::allow_cancellation(self.was_cancellable);
-        signals::set_mask(&self.old_mask);
+        self.old_mask.set();
     }
 }
 
 fn supervise(request: &Request<'_>, workspace: Workspace) {
-    let previous = Action::of(threads::SIGNAL).unwrap_or(Action::default());
-    Action::handler(on_thread_signal, libc::SA_ONSTACK | libc::SA_RESTART, signals::all_but(&[]))
-        .set(threads::SIGNAL);
+    let programs_action = borrow_signal();
     let watchdog = Timer::new(libc::CLOCK_MONOTONIC, signals::thread_id(), threads::SIGNAL, 0).ok();
     let allow = |extra: Duration| {
         let limit = request.limits.when_stuck;
         let limit = if limit.is_zero() { limit } else { limit.saturating_add(extra) };
-        watchdog.iter().for_each(|timer| _ = timer.fire_every(limit));
+        if let Some(timer) = &watchdog {
+            let _ = timer.fire_every(limit);
+        }
     };
     let context = match request.occasion {
         Occasion::Signal { ucontext, .. } => Context::from_signal(ucontext),
@@ -128,20 +132,31 @@ fn supervise(request: &Request<'_>, workspace: Workspace) {
                     failure,
                     &context,
                     &others,
-                    &mut output(Sink::STANDARD_ERROR),
+                    &mut output(Sink::StandardError),
                 )
             });
         }
         others.release(request.is_fatal());
     });
     drop(watchdog);
-    // Ignoring it discards it wherever it is still pending.
-    Action::ignore().set(threads::SIGNAL);
-    previous.set(threads::SIGNAL);
-    if HAS_STRAY_SIGNAL.swap(false, Relaxed) {
-        // SAFETY: No memory is involved.
-        unsafe { libc::kill(libc::getpid(), threads::SIGNAL) };
+    if !programs_action.has_handler() {
+        // Ignoring it discards it wherever it is still pending.
+        Action::ignore().replace(handle_thread_signal, threads::SIGNAL);
+        programs_action.set(threads::SIGNAL);
     }
+    programs_action.replace(handle_thread_signal, threads::SIGNAL);
+}
+
+/// Installs our handler for the signal that asks threads, and returns the action that it had.
+fn borrow_signal() -> Action {
+    let action = Action::of(threads::SIGNAL).unwrap_or(Action::default());
+    // A child that was forked during a report has ours.
+    if !action.is(handle_thread_signal) {
+        PROGRAMS_MASK.store(action.blocks(threads::SIGNAL).0, Relaxed);
+        PROGRAMS_HANDLER
+            .store(if action.has_handler() { action.address() as u64 } else { 0 }, Release);
+    }
+    Action::handler(handle_thread_signal, Mask::all_but(&[])).set(threads::SIGNAL)
 }
 
 /// Runs `body` where a fault or the watchdog can end it, and says if one did.
@@ -165,35 +180,61 @@ extern "C" fn attempt(body: &&dyn Fn(), failure: &Cell<Option<&'static str>>) {
         ESCAPE.store(&raw mut escape, SeqCst);
     }
     let allowed = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, threads::SIGNAL];
-    signals::with_mask(&signals::all_but(&allowed), body);
+    Mask::all_but(&allowed).during(body);
     ESCAPE.store(null_mut(), SeqCst);
 }
 
-/// If this thread is in the middle of a report, gives that up and does not return. All signals must
-/// be blocked, and stay so.
-pub(super) fn abandon_if_reporting(failure: &'static str) {
-    // SAFETY: Only the owner gets past the first condition, and the pointer is set only while
-    // `attempt` runs on this thread. What that calls owns nothing but descriptors and counts that
-    // may leak.
-    unsafe {
-        if OWNER.load(Relaxed) == own_name()
-            && let Some(escape) = ESCAPE.swap(null_mut(), SeqCst).as_ref()
-        {
-            (*escape.failure).set(Some(failure));
-            let _ = escape.cursor.resume();
+/// If this thread is in the middle of a report, the way for a handler to give that up.
+pub(super) fn escape_if_reporting(failure: &'static str) -> Option<Next> {
+    extern "C" fn jump(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: The pointer is set only while `attempt` runs on this thread. What that calls owns
+        // nothing but descriptors, buffers and counts that may leak.
+        unsafe {
+            if let Some(escape) = ESCAPE.swap(null_mut(), SeqCst).as_ref() {
+                let _ = escape.cursor.resume();
+            }
         }
     }
+    if OWNER.load(Relaxed) != own_name() {
+        return None;
+    }
+    // SAFETY: Only the owner gets here, so the pointer is null or leads into its own `attempt`.
+    unsafe { (*ESCAPE.load(SeqCst).as_ref()?.failure).set(Some(failure)) };
+    Some(Next::Call(jump as signals::Handler as usize, Mask(u64::MAX)))
 }
 
-extern "C" fn on_thread_signal(_: c_int, info: *mut libc::siginfo_t, ucontext: *mut c_void) {
-    // SAFETY: The kernel passed them.
-    let (code, ucontext) = unsafe { ((*info).si_code, &*ucontext.cast()) };
-    signals::keeping_errno(|| {
-        match code {
-            libc::SI_TKILL => {}
-            libc::SI_TIMER => abandon_if_reporting("got stuck"),
-            _ => HAS_STRAY_SIGNAL.store(true, Relaxed),
+extern "C" fn handle_thread_signal(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    ucontext: *mut c_void,
+) {
+    // SAFETY: The kernel passed them, and the workspace comes with the spare stacks.
+    unsafe { entry::enter(signal, info, ucontext, on_thread_signal, false) }
+}
+
+fn on_thread_signal(delivery: &mut Delivery) -> Next {
+    /// Any other state but zero is the round in which the thread has answered, which is odd.
+    const PASSED_ON: u64 = 2;
+    match delivery.state {
+        0 => {}
+        PASSED_ON => return Next::Return,
+        round => return threads::hold(round as u32),
+    }
+    if delivery.info().si_code == libc::SI_TIMER
+        && let Some(escape) = escape_if_reporting("got stuck")
+    {
+        return escape;
+    }
+    if let Some(round) = threads::answer(delivery.ucontext()) {
+        delivery.state = round.into();
+        return threads::hold(round);
+    }
+    // It is the program's own, as when Go preempts a goroutine.
+    delivery.state = PASSED_ON;
+    match PROGRAMS_HANDLER.load(Acquire) {
+        0 => Next::Return,
+        handler => {
+            Next::Call(handler as usize, delivery.mask().or(Mask(PROGRAMS_MASK.load(Relaxed))))
         }
-        threads::answer(ucontext);
-    });
+    }
 }

@@ -111,18 +111,37 @@ impl StackPrinter {
 
     fn print_frame(&mut self, number: usize, cursor: &UnwindCursor, out: &mut Output<'_>) {
         let mut line = cursor.frame().line(number);
+        let module = cursor.module();
+        if let Ok(module) = &module {
+            self.note(module);
+        }
         let name = cursor.proc_name(&mut self.name).map(WithOffset);
         if let Ok(name) = &name {
             line = line.name(name);
         }
-        if let Ok(module) = cursor.module() {
-            let start = module.range().start;
-            if let Err(at) = self.modules.binary_search(&start) {
-                let _ = self.modules.try_insert(at, start);
-            }
+        if let Ok(module) = module {
             line = line.module(self.path.of(&module), module.relative_address(cursor.ip()));
         }
         writeln!(out, "{line}");
+    }
+
+    /// True if it is new.
+    fn note(&mut self, module: &Module) -> bool {
+        let start = module.range().start;
+        self.modules
+            .binary_search(&start)
+            .is_err_and(|at| self.modules.try_insert(at, start).is_ok())
+    }
+
+    /// They go ahead of a stack, so that a report which is cut short has them too.
+    pub fn print_new_build_ids(&mut self, cursor: &UnwindCursor, out: &mut Output<'_>) {
+        for frame in cursor.clone().frames().map_while(Result::ok).take(4 * INNERMOST) {
+            if let Ok(module) = Module::find(frame.lookup_address(), Access::InPlace)
+                && self.note(&module)
+            {
+                self.path.print_build_id(&module, out);
+            }
+        }
     }
 
     pub fn print_build_ids(&mut self, out: &mut Output<'_>) {
@@ -130,12 +149,7 @@ impl StackPrinter {
         for module in
             self.modules.drain(..).filter_map(|start| Module::find(start, Access::InPlace).ok())
         {
-            let path = Text::path(self.path.of(&module));
-            match module.build_id() {
-                Some(id) => writeln!(out, "build-id {} [{path}]", Hex(id)),
-                None => writeln!(out, "build-id none [{path}]"),
-            }
-            (out.allow)(Duration::ZERO);
+            self.path.print_build_id(&module, out);
         }
     }
 }
@@ -147,6 +161,15 @@ struct LatestPath {
 }
 
 impl LatestPath {
+    fn print_build_id(&mut self, module: &Module, out: &mut Output<'_>) {
+        let path = Text::path(self.of(module));
+        match module.build_id() {
+            Some(id) => writeln!(out, "build-id {} [{path}]", Hex(id)),
+            None => writeln!(out, "build-id none [{path}]"),
+        }
+        (out.allow)(Duration::ZERO);
+    }
+
     fn of(&mut self, module: &Module) -> &Path {
         if self.module.as_ref() != Some(module) {
             self.module = Some(module.clone());

@@ -233,6 +233,20 @@ impl<'a> SymbolIndex<'a> {
         Symbol::new(self.strings.get(name as usize..)?, start, size.into())
     }
 
+    /// The address of a symbol with this name. It reads them all.
+    #[cfg(feature = "crash")]
+    pub(crate) fn start_of(&self, name: &[u8]) -> Option<u64> {
+        let is_named = |&details: &u64| {
+            let rest = self.strings.get(halves(details).1 as usize..);
+            matches!(rest.and_then(|rest| rest.strip_prefix(name)), Some([0 | b'@', ..]))
+        };
+        Some(
+            self.base.wrapping_add(
+                halves(self.places[self.details.iter().position(is_named)?]).0.into(),
+            ),
+        )
+    }
+
     /// `entry` or the first of those around it that covers `offset`.
     fn covering(&self, mut entry: usize, offset: u32) -> Option<usize> {
         loop {

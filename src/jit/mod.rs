@@ -15,22 +15,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blocks;
+mod record;
 #[allow(unsafe_code)]
 pub(crate) mod registry;
-mod tree;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
-use crate::cache::Alias;
-use crate::cache::local::ALIASES;
-use crate::cfi::{Bytes, FdeIndex, Table};
+use record::Record;
+
+use crate::cfi::{Bytes, LoneFde};
 
 /// A description of generated code, to be [registered](Self::register). Not signal-safe.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct GeneratedCode(Code);
+pub struct GeneratedCode {
+    range: Range<u64>,
+    /// `None` unless some were offered.
+    fdes: Option<Vec<LoneFde>>,
+    names: Vec<(Range<u64>, String)>,
+}
 
 /// Withdraws its code when dropped. Not signal-safe.
 #[derive(Debug)]
@@ -51,83 +56,55 @@ pub enum RegistrationError {
     NoFde,
     /// The range of this name is empty, lies outside the code, or overlaps another name's.
     MisplacedName(String),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Code {
-    range: Range<u64>,
-    eh_frame: Vec<u8>,
-    eh_frame_address: u64,
-    search_table: Vec<u64>,
-    names: Vec<(Range<u64>, String)>,
-    pub alias: Option<Alias>,
+    /// The system has no memory for it.
+    NoMemory,
 }
 
 impl GeneratedCode {
     /// The code at these addresses. Without an `.eh_frame`, it is walked by its frame pointer.
     pub fn new(range: Range<u64>) -> Self {
-        Self(Code {
-            range,
-            eh_frame: Vec::new(),
-            eh_frame_address: 0,
-            search_table: Vec::new(),
-            names: Vec::new(),
-            alias: None,
-        })
+        Self { range, fdes: None, names: Vec::new() }
     }
 
-    /// Copies the code's `.eh_frame`: its CIEs and FDEs, with or without a terminator.
+    /// Copies the code's FDEs and their CIEs from an `.eh_frame`, with or without a terminator.
     /// pc-relative pointers in it count from where `section` lies now.
-    pub fn eh_frame(mut self, section: &[u8]) -> Self {
-        (self.0.eh_frame, self.0.eh_frame_address) = (section.to_vec(), section.as_ptr() as u64);
+    pub fn eh_frame(self, section: &[u8]) -> Self {
+        let fdes = LoneFde::all(Bytes::new(section.as_ptr() as u64, section), self.range.clone());
+        Self { fdes: (!section.is_empty()).then(|| fdes.collect()), ..self }
+    }
+
+    /// Adds the FDE at `offset` in such a section. It reads only that and its CIE, which suits a
+    /// section that grows with each function.
+    pub fn fde(mut self, section: &[u8], offset: usize) -> Self {
+        let start = section.as_ptr() as u64;
+        let fde = LoneFde::at(Bytes::new(start, section), start.wrapping_add(offset as u64));
+        let is_own =
+            |fde: &LoneFde| fde.code.start < self.range.end && self.range.start < fde.code.end;
+        let fde = fde.filter(is_own);
+        self.fdes.get_or_insert_default().extend(fde);
         self
     }
 
     /// Names the procedure at these addresses.
     pub fn name(mut self, procedure: Range<u64>, name: impl Into<String>) -> Self {
-        self.0.names.push((procedure, name.into()));
+        self.names.push((procedure, name.into()));
         self
     }
 
     /// Makes the code known to every walk that starts from now on.
-    pub fn register(self) -> Result<Registration, RegistrationError> {
-        let mut code = self.0;
-        let Range { start, end } = code.range;
+    pub fn register(mut self) -> Result<Registration, RegistrationError> {
+        let Range { start, end } = self.range;
         if !(1..1 << 31).contains(&end.saturating_sub(start)) {
             return Err(RegistrationError::BadRange);
         }
-        code.index_fdes()?;
-        code.sort_names()?;
-        code.alias = ALIASES.allocate(start..end);
-        registry::update(|tree| {
-            match tree.as_ref().and_then(|root| root.overlapping(start, end - 1)) {
-                Some(other) => Err(RegistrationError::Overlap(other.range.clone())),
-                None => Ok(tree::insert(tree, Arc::new(code))),
-            }
-        })?;
+        if self.fdes.as_ref().is_some_and(Vec::is_empty) {
+            return Err(RegistrationError::NoFde);
+        }
+        self.sort_names()?;
+        let mut fdes = self.fdes.unwrap_or_default();
+        fdes.sort_by_key(|fde| fde.code.start);
+        registry::insert(start..end, &Record::encode(&fdes, &self.names))?;
         Ok(Registration { start })
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let Ok(()) = registry::update(|tree| {
-            Ok::<_, std::convert::Infallible>(tree::remove(tree, self.start))
-        });
-    }
-}
-
-impl Code {
-    fn frames(&self) -> Bytes<'_> {
-        Bytes::new(self.eh_frame_address, &self.eh_frame)
-    }
-
-    fn index_fdes(&mut self) -> Result<(), RegistrationError> {
-        let mut words = vec![0; FdeIndex::words_to_build(self.frames())];
-        let count = FdeIndex::build(self.frames(), self.range.start, &mut words);
-        self.search_table = words[..count].to_vec();
-        let has_fde = self.table().search.nearest(self.range.end - 1).is_some();
-        if has_fde || self.eh_frame.is_empty() { Ok(()) } else { Err(RegistrationError::NoFde) }
     }
 
     fn sort_names(&mut self) -> Result<(), RegistrationError> {
@@ -142,22 +119,11 @@ impl Code {
         }
         Ok(())
     }
+}
 
-    pub(crate) fn table(&self) -> Table<'_> {
-        let frames = self.frames();
-        Table {
-            frames,
-            search: FdeIndex::built(frames, self.range.start, &self.search_table),
-            bias: 0,
-        }
-    }
-
-    /// The start and name of the procedure that holds `address`.
-    pub(crate) fn name_at(&self, address: u64) -> Option<(u64, &str)> {
-        let (procedure, name) = self
-            .names
-            .get(self.names.partition_point(|(procedure, _)| procedure.end <= address))?;
-        procedure.contains(&address).then_some((procedure.start, name))
+impl Drop for Registration {
+    fn drop(&mut self) {
+        registry::remove(self.start);
     }
 }
 
@@ -168,6 +134,7 @@ impl fmt::Display for RegistrationError {
             Self::Overlap(Range { start, end }) => {
                 write!(f, "the code overlaps that registered at {start:#x}..{end:#x}")
             }
+            Self::NoMemory => f.write_str("there is no memory for the code's tables"),
             Self::NoFde => f.write_str("the .eh_frame has no readable FDE for the code"),
             Self::MisplacedName(name) => write!(
                 f,

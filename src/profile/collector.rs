@@ -1,14 +1,18 @@
 //! What the profiler does with each sample, and how that becomes a profile.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::modules::{Home, Modules};
 use super::output::{Profile, Stack};
+use super::sampler::Recorder;
 use super::{Sample, StackId, StackTable};
 use crate::{TraceEnd, trace_from};
 
 pub(super) const USUAL_DEPTH: usize = 512;
 pub(super) const MAX_DEPTH: usize = 8192;
+/// How many frames a stack does not share with others, on average.
 const MEAN_DEPTH: usize = 48;
 
 /// Stands at the outer end of a stack that goes on. No frame has this value.
@@ -16,7 +20,7 @@ const CUT_SHORT: usize = usize::MAX;
 
 pub(super) struct Collector {
     depth: usize,
-    pub modules: Modules,
+    modules: Modules,
     stacks: Tallies,
     /// Of "stacks" that are a real one's ID, a thread's ID and the two words of its name. Once
     /// these are full, samples count under `stacks`.
@@ -45,6 +49,23 @@ impl Tallies {
     }
 }
 
+pub(super) struct SharedCollector(pub Arc<Collector>);
+
+/// A token is the index of a tally under `by_thread`.
+impl Recorder for SharedCollector {
+    fn record(&self, sample: &Sample<'_>) -> Option<usize> {
+        self.0.record(sample)
+    }
+
+    fn extend(&self, token: usize, weight: u64) {
+        self.0.by_thread.by_id[token][1].fetch_add(weight, Relaxed);
+    }
+
+    fn upkeep(&self) {
+        self.0.modules.open_files();
+    }
+}
+
 impl Collector {
     pub fn new(depth: usize, stacks: usize) -> Self {
         Self {
@@ -57,22 +78,29 @@ impl Collector {
     }
 
     /// Signal-safe.
-    pub fn record(&self, sample: &Sample<'_>) {
+    fn record(&self, sample: &Sample<'_>) -> Option<usize> {
         let stack = if self.depth <= USUAL_DEPTH {
             self.trace::<{ USUAL_DEPTH + 1 }>(sample)
         } else {
             self.trace::<{ MAX_DEPTH + 1 }>(sample)
         };
-        let [samples, weight] = stack.map_or(&self.dropped, |stack| {
+        let labelled = stack.and_then(|stack| {
             let name = u128::from_le_bytes(crate::signals::thread_name());
-            let key =
-                [stack.index(), sample.thread_id as usize, name as usize, (name >> 64) as usize];
-            let labelled =
-                self.by_thread.table.insert(&key).map(|id| &self.by_thread.by_id[id.index()]);
-            labelled.unwrap_or(&self.stacks.by_id[stack.index()])
+            self.by_thread.table.insert(&[
+                stack.index(),
+                sample.thread_id as usize,
+                name as usize,
+                (name >> 64) as usize,
+            ])
         });
+        let [samples, weight] = match (labelled, stack) {
+            (Some(labelled), _) => &self.by_thread.by_id[labelled.index()],
+            (None, Some(stack)) => &self.stacks.by_id[stack.index()],
+            (None, None) => &self.dropped,
+        };
         samples.fetch_add(1, Relaxed);
         weight.fetch_add(sample.weight.as_nanos() as u64, Relaxed);
+        labelled.map(StackId::index)
     }
 
     #[inline(never)]
@@ -95,18 +123,19 @@ impl Collector {
         let mut stacks: Vec<StackId> = self.stacks.table.ids().collect();
         stacks.sort_unstable();
 
-        let mut cut_short = 0;
+        let (mut cut_short, mut located) = (0, HashMap::new());
         let mut add = |id: StackId, [count, weight]: [u64; 2], thread: Option<(u32, String)>| {
-            let locate = |frame: usize| match self.modules.home_of(frame) {
-                _ if frame == CUT_SHORT => {
-                    cut_short += count;
-                    profile.label("(cut short)")
-                }
+            let mut look_up = |frame: usize| match self.modules.home_of(frame) {
+                _ if frame == CUT_SHORT => profile.label("(cut short)"),
                 (address, Home::File(module, binary)) => {
                     profile.locate_in(address, module, &binary)
                 }
                 (address, Home::NoFile) => profile.locate_generated(address),
                 (address, Home::Unknown) => profile.label(&format!("{address:#x}")),
+            };
+            let locate = |frame: usize| {
+                cut_short += if frame == CUT_SHORT { count } else { 0 };
+                *located.entry(frame).or_insert_with(|| look_up(frame))
             };
             if count > 0 {
                 let locations = self.stacks.table.frames(id).map(locate).collect();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::collector::{Collector, MAX_DEPTH, USUAL_DEPTH};
+use super::collector::{Collector, MAX_DEPTH, SharedCollector, USUAL_DEPTH};
 use super::{Clock, Profile, Sampler, SamplerBuilder, StartError, Statistics};
 
 const MAX_STACKS: usize = 1 << 24;
@@ -62,7 +62,7 @@ fn assemble(
         settings.period(),
     );
     (statistics.dropped, statistics.cut_short) = collector.fill(&mut profile);
-    // Each thread's time after its last sample is always left over, and not worth a frame.
+    // A running thread's time since its last sample is always left over, and not worth a frame.
     if statistics.unsampled > statistics.sampled / 100 + 4 * settings.period() {
         profile.count_label("(not sampled)", 0, statistics.unsampled.as_nanos() as u64);
     }
@@ -95,14 +95,13 @@ impl ProfilerBuilder {
         Self { sampler: self.sampler.perf_events(may_use), ..self }
     }
 
-    /// Keeps the innermost `frames` of each stack: 512 by default, and at most 8,192. Above the
-    /// default, a sample needs 64 KiB more of its thread's stack.
+    /// Keeps the innermost `frames` of each stack: 512 by default, and at most 8,192.
     pub fn depth(self, frames: usize) -> Self {
         Self { depth: frames, ..self }
     }
 
     /// Has room for this many distinct stacks: 131,072 by default, and at most 16,777,216. Each
-    /// can take 550 bytes. Once there is no more room, samples of new stacks count as dropped.
+    /// can take 650 bytes, and they share their outer frames. Once there is no more room, samples of new stacks count as dropped.
     pub fn capacity(self, stacks: usize) -> Self {
         Self { stacks, ..self }
     }
@@ -112,9 +111,7 @@ impl ProfilerBuilder {
         StartError::check_range("depth", self.depth, MAX_DEPTH)?;
         StartError::check_range("capacity", self.stacks, MAX_STACKS)?;
         let collector = Arc::new(Collector::new(self.depth, self.stacks));
-        let (for_samples, for_upkeep) = (collector.clone(), collector.clone());
-        let record = Box::new(move |sample: &super::Sample<'_>| for_samples.record(sample));
-        let sampler = self.sampler.start_with(record, move || for_upkeep.modules.open_files())?;
+        let sampler = self.sampler.start_with(Box::new(SharedCollector(collector.clone())))?;
         Ok(Profiler { sampler, collector, settings: self.sampler })
     }
 }

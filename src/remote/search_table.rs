@@ -2,8 +2,7 @@
 
 use super::{AddressSpace, RemoteModule};
 use crate::Error;
-use crate::cfi::move_cie;
-use crate::objects::Frames;
+use crate::cfi::{Bytes, LoneFde};
 
 /// Where the search table of an `.eh_frame_hdr` is. Signal-safe.
 #[derive(Clone, Copy, Debug)]
@@ -57,22 +56,18 @@ impl SearchTable {
             let middle = low.midpoint(high);
             if pair(middle)?.0 <= address { low = middle + 1 } else { high = middle }
         }
-        let (start, fde_address) = pair(low.checked_sub(1).ok_or(Error::NoUnwindInfo(address))?)?;
+        let (_, fde_address) = pair(low.checked_sub(1).ok_or(Error::NoUnwindInfo(address))?)?;
 
-        // The copy has the CIE right before the FDE, and the FDE at its true address.
         let damaged = Error::BadUnwindInfo(address);
-        let mut fde = entry(space, fde_address)?.ok_or(damaged)?;
-        let link = fde[4..].first_chunk_mut().ok_or(damaged)?;
-        let cie_address =
-            fde_address.wrapping_add(4).wrapping_sub(u32::from_le_bytes(*link).into());
-        let mut cie = entry(space, cie_address)?.ok_or(damaged)?;
-        *link = (cie.len() as u32 + 4).to_le_bytes();
-        let copy_address = fde_address.wrapping_sub(cie.len() as u64);
-        move_cie(&mut cie, cie_address.wrapping_sub(copy_address));
-        let copy = [cie, fde].concat();
-        let code =
-            Frames::indexed(copy_address, copy.clone(), start).table(&[], 0).procedure(address)?;
-        Ok(RemoteModule::from_eh_frame(code, copy_address, copy))
+        let fde = entry(space, fde_address)?.ok_or(damaged)?;
+        let fde = Bytes::new(fde_address, &fde);
+        let cie_address = LoneFde::cie_address(fde).ok_or(damaged)?;
+        let cie = entry(space, cie_address)?.ok_or(damaged)?;
+        let copy = LoneFde::new(Bytes::new(cie_address, &cie), fde).ok_or(damaged)?;
+        if !copy.code.contains(&address) {
+            return Err(Error::NoUnwindInfo(address));
+        }
+        Ok(RemoteModule::from_eh_frame(copy.code, copy.address, copy.bytes))
     }
 }
 

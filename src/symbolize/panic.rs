@@ -8,6 +8,8 @@ use super::{Backtrace, Style};
 /// was set before. Not signal-safe.
 pub fn install_panic_hook(style: Style) {
     std::panic::set_hook(Box::new(move |panic| {
+        #[cfg(feature = "crash")]
+        crate::crash::note_panic(panic);
         let stack = Backtrace::capture_with(1, Backtrace::DEFAULT_DEPTH).resolve_here();
         let thread = std::thread::current();
         let name = thread.name().unwrap_or("<unnamed>");

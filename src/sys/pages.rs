@@ -41,7 +41,7 @@ impl Pages {
         Self::with_words(bytes.div_ceil(8))
     }
 
-    pub(super) fn into_raw(self) -> NonNull<u64> {
+    pub fn into_raw(self) -> NonNull<u64> {
         std::mem::ManuallyDrop::new(self).start
     }
 

@@ -32,3 +32,18 @@ fn a_full_table_still_knows_its_stacks() {
     assert_eq!(table.insert(&[1, 2, 3]), ids[0]);
     assert_eq!(StackTable::with_capacity(0, 0).insert(&[]), None);
 }
+
+#[test]
+fn stacks_share_their_outer_frames() {
+    let deep = |number: usize| {
+        (0..number % 40)
+            .map(|depth| number << 20 | depth)
+            .chain(1 << 40..(1 << 40) + 500)
+            .collect::<Vec<_>>()
+    };
+    let table = StackTable::with_capacity(1000, 500 + 1000 * 48);
+    for number in 0..1000 {
+        let frames = table.frames(table.insert(&deep(number)).unwrap());
+        assert_eq!((frames.len(), frames.collect()), (500 + number % 40, deep(number)));
+    }
+}

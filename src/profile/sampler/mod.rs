@@ -1,25 +1,27 @@
 //! Interrupts each thread at a steady rate, and says how much time each interruption stands for.
 
+mod accounts;
+mod clocks;
 #[allow(unsafe_code)]
 mod handler;
+#[allow(unsafe_code)]
+mod perf;
 mod settings;
 mod statistics;
 mod threads;
-#[allow(unsafe_code)]
-mod timers;
+mod watcher;
 
 use std::fmt;
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use settings::{Clock, SamplerBuilder, StartError};
 pub use statistics::Statistics;
 
 use crate::Context;
-use crate::signals::FAULTS;
-use handler::{Installed, Shared};
-use threads::Threads;
+use accounts::Accounts;
+use handler::{Installed, Service};
+use watcher::Watcher;
 
 /// One interruption of a thread. Signal-safe.
 #[derive(Clone, Copy, Debug)]
@@ -34,21 +36,36 @@ pub struct Sample<'a> {
     pub weight: Duration,
 }
 
-type Callback = Box<dyn Fn(&Sample<'_>) + Send + Sync>;
+/// What becomes of samples.
+pub(super) trait Recorder: Send + Sync {
+    /// It must be signal-safe. It may return a token for [`Self::extend`].
+    fn record(&self, sample: &Sample<'_>) -> Option<usize>;
+
+    /// Adds so many nanoseconds to the weight of an earlier sample.
+    fn extend(&self, _token: usize, _weight: u64) {}
+
+    /// Called every few milliseconds, outside any handler.
+    fn upkeep(&self) {}
+}
+
+impl<F: Fn(&Sample<'_>) + Send + Sync> Recorder for F {
+    fn record(&self, sample: &Sample<'_>) -> Option<usize> {
+        self(sample);
+        None
+    }
+}
 
 /// Calls a function on each thread, from a signal handler, until it is stopped or dropped. A process
 /// can have one at a time. Not signal-safe.
 pub struct Sampler {
-    shared: Arc<Shared>,
+    service: Arc<Service>,
     /// `None` once it has stopped.
     running: Option<Running>,
 }
 
 struct Running {
     process: u32,
-    /// The thread that finds new threads. It ends when `stop` is dropped.
-    watcher: JoinHandle<()>,
-    stop: mpsc::Sender<()>,
+    watcher: Watcher,
     handler: Installed,
 }
 
@@ -60,7 +77,7 @@ impl Sampler {
 
     /// The figures so far.
     pub fn statistics(&self) -> Statistics {
-        self.shared.totals.statistics()
+        self.service.accounts.statistics()
     }
 
     /// Stops. The function is not running when this returns, and is never called again.
@@ -75,11 +92,8 @@ impl Sampler {
         if running.process != std::process::id() {
             return std::mem::forget(running);
         }
-        let Running { watcher, stop, handler, .. } = running;
-        drop(stop);
-        // Its timers go with it, also if it has panicked.
-        let _ = watcher.join();
-        drop(handler);
+        running.watcher.stop();
+        drop(running.handler);
     }
 }
 
@@ -89,37 +103,24 @@ impl SamplerBuilder {
     /// # Safety
     ///
     /// `function` runs in a signal handler, on any thread and at any instruction. It must be
-    /// signal-safe: it may not allocate, lock or panic.
+    /// signal-safe: it may not allocate, lock or panic. It has 256 KiB of stack.
     #[allow(unsafe_code)]
     pub unsafe fn start(
         &self,
         function: impl Fn(&Sample<'_>) + Send + Sync + 'static,
     ) -> Result<Sampler, StartError> {
-        self.start_with(Box::new(function), || ())
+        self.start_with(Box::new(function))
     }
 
-    /// `callback` must be signal-safe. `upkeep` is called every few milliseconds, outside any handler.
-    pub(super) fn start_with(
-        &self,
-        callback: Callback,
-        upkeep: impl Fn() + Send + 'static,
-    ) -> Result<Sampler, StartError> {
+    pub(super) fn start_with(&self, recorder: Box<dyn Recorder>) -> Result<Sampler, StartError> {
         self.check()?;
-        let shared = Arc::new(Shared::new(self, callback));
-        let handler = Installed::new(self, shared.clone())?;
-        let mut threads = Threads::new(self.clone(), shared.clone())?;
-        let (stop, stopped) = mpsc::channel();
-        let watch = move || threads.watch(&stopped, upkeep);
-        let spawn = || std::thread::Builder::new().name("unwind-sampler".into()).spawn(watch);
-        // It inherits the mask, and so takes none of the program's signals. A crash report may
-        // still ask it for its stack.
-        let watcher = crate::signals::with_mask(
-            &crate::signals::all_but(&[&FAULTS[..], &[libc::SIGURG]].concat()),
-            spawn,
-        )
-        .map_err(|error| StartError::system("start a thread", &error))?;
-        let running = Running { process: std::process::id(), watcher, stop, handler };
-        Ok(Sampler { shared, running: Some(running) })
+        let handler = Installed::new(self, Accounts::new(self, recorder))?;
+        let service = handler.0.clone();
+        let watcher = Watcher::start(self.clone(), service.clone())?;
+        Ok(Sampler {
+            service,
+            running: Some(Running { process: std::process::id(), watcher, handler }),
+        })
     }
 }
 

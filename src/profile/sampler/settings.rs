@@ -23,7 +23,8 @@ pub enum Clock {
 pub struct SamplerBuilder {
     hz: u32,
     pub(in crate::profile) clock: Clock,
-    pub(super) signal: i32,
+    /// `None` leaves the choice to us.
+    pub(super) signal: Option<i32>,
     pub(super) may_replace_handler: bool,
     pub(super) may_use_perf_events: bool,
     pub(super) threads: Option<Vec<u32>>,
@@ -53,7 +54,7 @@ impl SamplerBuilder {
         Self {
             hz,
             clock: Clock::Cpu,
-            signal: libc::SIGPROF,
+            signal: None,
             may_replace_handler,
             may_use_perf_events,
             threads: None,
@@ -65,9 +66,13 @@ impl SamplerBuilder {
         Self { clock, ..self }
     }
 
-    /// Uses this signal, in place of SIGPROF. Threads that block it give no samples.
+    /// Uses only this signal, in place of SIGPROF and SIGURG or SIGWINCH. Threads that block it give
+    /// no samples.
+    ///
+    /// Unless it is one of the last two, CPU time is then sampled no faster than the kernel's tick:
+    /// a perf event's signal can outlive `execve`, and any other would end the new program.
     pub fn signal(self, signal: i32) -> Self {
-        Self { signal, ..self }
+        Self { signal: Some(signal), ..self }
     }
 
     /// Whether to set aside a handler that the signal has, until sampling stops. By default that
@@ -88,6 +93,10 @@ impl SamplerBuilder {
         Self { may_use_perf_events: may_use, ..self }
     }
 
+    pub(super) fn timer_signal(&self) -> i32 {
+        self.signal.unwrap_or(libc::SIGPROF)
+    }
+
     pub(in crate::profile) fn period(&self) -> Duration {
         Duration::from_secs(1) / self.hz
     }
@@ -95,11 +104,11 @@ impl SamplerBuilder {
     pub(super) fn check(&self) -> Result<(), StartError> {
         use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
         let is_taken = matches!(
-            self.signal,
+            self.timer_signal(),
             SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGKILL | SIGSEGV | SIGSTOP | SIGSYS | SIGTRAP
         );
         if is_taken {
-            return Err(StartError::BadSignal(self.signal));
+            return Err(StartError::BadSignal(self.timer_signal()));
         }
         StartError::check_range("rate", self.hz as usize, MAX_HZ)
     }

@@ -82,6 +82,7 @@ pub(super) fn may_be_unloading(program: &Program) -> bool {
 
 /// Calls `visit` with each node, and whether it came with the program, until that returns false.
 /// `None` if the list changed meanwhile, or is damaged.
+#[inline(always)]
 pub(super) fn visit(
     program: &Program,
     access: Access,

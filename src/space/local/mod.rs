@@ -248,7 +248,7 @@ impl Space for ThisProcess {
         if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
             return Permanence::Transient(alias);
         }
-        let of_generated = || Some(Permanence::Transient(registry::find(address)?.code().alias?));
+        let of_generated = || Some(Permanence::Transient(registry::find(address)?.alias()?));
         let permanence = modules::permanence(address, self.access)
             .or_else(of_generated)
             .unwrap_or(Permanence::Unknown);

@@ -32,9 +32,9 @@ pub(crate) fn find(address: u64, access: Access, found: Found<'_>) -> Result<(),
 #[inline(never)]
 fn find_generated(address: u64, found: Found<'_>) {
     if let Some(generated) = registry::find(address)
-        && let Some((start, name)) = generated.code().name_at(address)
+        && let Some((start, name)) = generated.name()
     {
-        found(name.as_bytes(), start);
+        found(name, start);
     }
 }
 
@@ -50,10 +50,7 @@ impl Query<'_> {
     fn answer(&mut self) -> Result<(), Error> {
         let identity = file::identity(self.module, self.access);
         let (module, access) = (&*self.module, self.access);
-        // Another module of the same object may have a file that is within reach.
-        let without_file = identity.map(|identity| Identity::by_file(identity.0, &module.header));
-        let cached = |identity: Option<Identity>| INDEXES.get(identity?);
-        if let Some(index) = cached(identity).or_else(|| cached(without_file)) {
+        if let Some(index) = identity.and_then(|identity| cached_index(identity, module)) {
             self.answer_from_index(&index);
             return Ok(());
         }
@@ -70,7 +67,9 @@ impl Query<'_> {
             // Another library that looks the same has just taken its place.
             Ok(Some(file)) if is_told_by_file && file.identity(module) != identity => Ok(()),
             Ok(Some(file)) => self.answer_from_file(&file, identity),
-            Ok(None) if !is_told_by_file => self.answer_from_memory(without_file),
+            Ok(None) if !is_told_by_file => {
+                self.answer_from_memory(identity.map(|identity| without_file(identity, module)))
+            }
             _ => self.answer_from_memory(None),
         }
     }
@@ -201,4 +200,24 @@ fn build_index(module: &LoadedModule, table: &SymbolTable, read: Read<'_>) -> Re
         pages.words_mut(),
     );
     Ok(pages)
+}
+
+/// The address of the procedure with this `name`, in the module that has code at `neighbour`.
+#[cfg(feature = "crash")]
+pub(crate) fn address_of(neighbour: u64, access: Access, name: &[u8]) -> Option<u64> {
+    // That builds the index.
+    find(neighbour, access, &mut |_, _| ()).ok()?;
+    let mut module = super::modules::locate(neighbour, access)?;
+    let index = cached_index(file::identity(&mut module, access)?, &module)?;
+    Some(SymbolIndex::built(index.words())?.start_of(name)?.wrapping_add(module.bias))
+}
+
+fn cached_index(identity: Identity, module: &LoadedModule) -> Option<Index> {
+    INDEXES.get(identity).or_else(|| INDEXES.get(without_file(identity, module)))
+}
+
+/// The key for an index of only the exported symbols. Another module of the same object may have a
+/// file that is within reach.
+fn without_file(identity: Identity, module: &LoadedModule) -> Identity {
+    Identity::by_file(identity.0, &module.header)
 }

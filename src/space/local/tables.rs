@@ -89,7 +89,7 @@ impl HeldTable {
                     index,
                 )
             }
-            Self::Generated(ref found) => found.code().table(),
+            Self::Generated(ref found) => found.table(),
         }
     }
 }

@@ -1,11 +1,15 @@
 //! Actions, masks and timers, for the profiler and the crash handler. All of it is signal-safe.
 #![allow(dead_code, reason = "each of the two features uses only some")]
 
+pub(crate) mod entry;
+pub(crate) mod stacks;
+
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::time::Duration;
 
+use crate::arch::machine;
 pub(crate) use crate::sys::thread_id;
 
 /// The signals that an instruction can raise. Blocking one only makes it fatal.
@@ -28,9 +32,13 @@ impl Action {
         Self(libc::sigaction { sa_sigaction: libc::SIG_IGN, ..Self::default().0 })
     }
 
-    pub fn handler(handler: Handler, flags: c_int, sa_mask: libc::sigset_t) -> Self {
-        let (sa_sigaction, sa_flags) = (handler as usize, flags | libc::SA_SIGINFO);
-        Self(libc::sigaction { sa_sigaction, sa_flags, sa_mask, ..Self::default().0 })
+    /// It runs on the alternate stack if there is one, which Go requires of every handler.
+    pub fn handler(handler: Handler, mask: Mask) -> Self {
+        let (sa_sigaction, sa_flags) =
+            (handler as usize, libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART);
+        let mut action = libc::sigaction { sa_sigaction, sa_flags, ..Self::default().0 };
+        mask.store(&mut action.sa_mask);
+        Self(action)
     }
 
     /// `None` if there is no such signal, or the C library keeps it for itself.
@@ -40,17 +48,110 @@ impl Action {
         (unsafe { libc::sigaction(signal, null(), &mut action.0) } == 0).then_some(action)
     }
 
-    pub fn set(&self, signal: c_int) {
+    /// Returns the action that it replaces.
+    pub fn set(&self, signal: c_int) -> Self {
+        let mut old = Self::default();
         // SAFETY: A handler in it has the signature that its flags say, or was the program's own.
-        unsafe { libc::sigaction(signal, &self.0, null_mut()) };
+        unsafe { libc::sigaction(signal, &self.0, &mut old.0) };
+        old
+    }
+
+    /// Takes the place of `ours`, unless the program has installed another handler since.
+    pub fn replace(&self, ours: Handler, signal: c_int) {
+        if Self::of(signal).is_some_and(|action| action.is(ours)) {
+            self.set(signal);
+        }
+    }
+
+    /// That of its handler, or `SIG_DFL` or `SIG_IGN`.
+    pub fn address(&self) -> usize {
+        self.0.sa_sigaction
     }
 
     pub fn is(&self, handler: Handler) -> bool {
-        self.0.sa_sigaction == handler as usize
+        self.address() == handler as usize
     }
 
     pub fn has_handler(&self) -> bool {
-        !matches!(self.0.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN)
+        !matches!(self.address(), libc::SIG_DFL | libc::SIG_IGN)
+    }
+
+    pub fn has_flag(&self, flag: c_int) -> bool {
+        self.0.sa_flags & flag != 0
+    }
+
+    /// What the kernel adds to the mask while its handler runs for `signal`.
+    pub fn blocks(&self, signal: c_int) -> Mask {
+        let own = if self.has_flag(libc::SA_NODEFER) { Mask(0) } else { Mask::of(&[signal]) };
+        Mask::from_set(&self.0.sa_mask).or(own)
+    }
+}
+
+/// A set of signals, as the kernel has it.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub(crate) struct Mask(pub u64);
+
+impl Mask {
+    pub const fn of(mut signals: &[c_int]) -> Self {
+        let mut bits = 0;
+        while let [first, rest @ ..] = signals {
+            (bits, signals) = (bits | 1 << (*first - 1), rest);
+        }
+        Self(bits)
+    }
+
+    /// Also leaves out the C library's own, without which `setuid` would hang.
+    pub fn all_but(signals: &[c_int]) -> Self {
+        let reserved = (1 << (libc::SIGRTMIN() - 1)) - (1 << 31);
+        Self(!(Self::of(signals).0 | reserved))
+    }
+
+    pub fn from_set(set: &libc::sigset_t) -> Self {
+        // SAFETY: A set begins with this word.
+        Self(unsafe { std::ptr::from_ref(set).cast::<u64>().read() })
+    }
+
+    /// Writes only the word that the kernel has. In a `ucontext_t`, other things follow that.
+    pub fn store(self, set: &mut libc::sigset_t) {
+        // SAFETY: A set begins with this word.
+        unsafe { std::ptr::from_mut(set).cast::<u64>().write(self.0) };
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn contains(self, signal: c_int) -> bool {
+        self.0 & Self::of(&[signal]).0 != 0
+    }
+
+    /// Makes it this thread's, and returns the old one.
+    #[inline(always)]
+    pub fn set(self) -> Self {
+        self.apply(libc::SIG_SETMASK)
+    }
+
+    /// Adds it to this thread's, and returns the old one.
+    #[inline(always)]
+    pub fn block(self) -> Self {
+        self.apply(libc::SIG_BLOCK)
+    }
+
+    #[inline(always)]
+    fn apply(mut self, how: c_int) -> Self {
+        let word = &raw mut self.0 as u64;
+        // SAFETY: The kernel reads the word, and then writes it.
+        unsafe { machine::syscall(libc::SYS_rt_sigprocmask, [how as u64, word, word, 8, 0, 0]) };
+        self
+    }
+
+    /// Runs `body` with it as this thread's.
+    pub fn during<T>(self, body: impl FnOnce() -> T) -> T {
+        let old = self.set();
+        let result = body();
+        old.set();
+        result
     }
 }
 
@@ -65,42 +166,34 @@ pub(crate) fn allow_cancellation(is_allowed: bool) -> bool {
     was_disabled == 0
 }
 
-pub(crate) fn all_but(signals: &[c_int]) -> libc::sigset_t {
-    // SAFETY: Zeros are a valid set, and the calls touch only that.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigfillset(&mut set);
-        signals.iter().for_each(|&signal| _ = libc::sigdelset(&mut set, signal));
-        set
-    }
+/// False if the thread has ended.
+pub(crate) fn send(thread: u32, signal: c_int) -> bool {
+    // SAFETY: No memory is involved.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, signal) == 0 }
 }
 
-/// Returns the old one.
-pub(crate) fn set_mask(mask: &libc::sigset_t) -> libc::sigset_t {
-    let mut old = *mask;
-    // SAFETY: It writes only to `old`.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, &mut old) };
-    old
+/// Has `descriptor` raise this signal for its I/O, or with `None` only says which it does.
+pub(crate) fn io_signal(descriptor: c_int, signal: Option<c_int>) -> io::Result<i64> {
+    const F_SETSIG: c_int = 10;
+    const F_GETSIG: c_int = 11;
+    let command = if signal.is_some() { F_SETSIG } else { F_GETSIG };
+    // SAFETY: No memory is involved.
+    check(unsafe { libc::fcntl(descriptor, command, signal.unwrap_or(0)) })
 }
 
-pub(crate) fn with_mask<T>(mask: &libc::sigset_t, body: impl FnOnce() -> T) -> T {
-    let old = set_mask(mask);
-    let result = body();
-    set_mask(&old);
-    result
-}
-
-pub(crate) fn keeping_errno<T>(body: impl FnOnce() -> T) {
+pub(crate) fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: errno is this thread's own.
     unsafe {
         let errno = *libc::__errno_location();
-        body();
+        let result = body();
         *libc::__errno_location() = errno;
+        result
     }
 }
 
 pub(crate) fn check(status: impl Into<i64>) -> io::Result<i64> {
-    Some(status.into()).filter(|&status| status >= 0).ok_or_else(io::Error::last_os_error)
+    let status = status.into();
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
 }
 
 /// Of the calling thread, padded with zeros.

@@ -1,0 +1,78 @@
+//! Gives each new thread an alternate stack, by standing in for `pthread_create`.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// `pthread_exit` unwinds through it.
+type Start = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+type Create =
+    unsafe extern "C" fn(*mut libc::pthread_t, *const c_void, Start, *mut c_void) -> c_int;
+
+/// Has the crash handler report a stack overflow on every thread, also on those that C or C++ code
+/// starts. Write it once, among the items of a dynamically linked program.
+///
+/// It defines `pthread_create`, as the C library's and a call of
+/// [`install_alternate_stack`](crate::crash::install_alternate_stack). Not signal-safe.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! __alternate_stack_for_each_thread {
+    () => {
+        const _: () = {
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn pthread_create(
+                thread: *mut ::core::ffi::c_void,
+                attributes: *const ::core::ffi::c_void,
+                start: *const ::core::ffi::c_void,
+                argument: *mut ::core::ffi::c_void,
+            ) -> ::core::ffi::c_int {
+                // SAFETY: The arguments are passed on as they came.
+                unsafe { $crate::crash::__create_thread(thread, attributes, start, argument) }
+            }
+        };
+    };
+}
+
+/// # Safety
+///
+/// As for `pthread_create`.
+#[doc(hidden)]
+pub unsafe fn __create_thread(
+    thread: *mut c_void,
+    attributes: *const c_void,
+    start: *const c_void,
+    argument: *mut c_void,
+) -> c_int {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: The symbol has that signature, and the caller vouches for the arguments. The box is
+    // the new thread's, if there is one.
+    unsafe {
+        if NEXT.load(Relaxed) == 0 {
+            NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr()) as usize, Relaxed);
+        }
+        let Some(create) = std::mem::transmute::<usize, Option<Create>>(NEXT.load(Relaxed)) else {
+            return libc::ENOSYS;
+        };
+        let task =
+            Box::into_raw(Box::new((std::mem::transmute::<*const c_void, Start>(start), argument)));
+        let status = create(thread.cast(), attributes, begin, task.cast());
+        if status != 0 {
+            drop(Box::from_raw(task));
+        }
+        status
+    }
+}
+
+unsafe extern "C-unwind" fn begin(task: *mut c_void) -> *mut c_void {
+    #[inline(never)]
+    unsafe fn prepare(task: *mut c_void) -> (Start, *mut c_void) {
+        // Without one, the thread is only as it would have been.
+        let _ = super::memory::install_alternate_stack();
+        // SAFETY: `__create_thread` made the box for this thread.
+        *unsafe { Box::from_raw(task.cast()) }
+    }
+    // SAFETY: It is the program's own function and argument. This frame has nothing to drop.
+    unsafe {
+        let (start, argument) = prepare(task);
+        start(argument)
+    }
+}
