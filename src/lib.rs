@@ -16,6 +16,8 @@ pub mod __internals;
 #[path = "../arch/mod.rs"]
 mod arch;
 mod cache;
+#[cfg(feature = "crash")]
+mod cause;
 mod cfi;
 #[cfg(feature = "crash")]
 pub mod crash;

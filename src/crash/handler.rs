@@ -6,13 +6,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::cause::Cause;
 use super::error::InstallError;
 use super::report::{Limits, Occasion, Request};
 use super::session::{self, Turn};
 use super::settings::Settings;
 use super::{descriptors, memory, threads};
 use crate::Context;
+use crate::cause::Cause;
 use crate::signals::{self, Action, FAULTS, Timer};
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();

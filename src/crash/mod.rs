@@ -9,7 +9,6 @@
 //! without it. `docs/crashes.md` shows a report.
 
 mod builder;
-mod cause;
 #[allow(unsafe_code)]
 mod descriptors;
 mod error;

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::cause::Cause;
 use super::helper::Helper;
 use super::output::{Output, Sink};
 use super::stack::StackPrinter;
 use super::threads::{self, Others, Reply};
+use crate::cause::Cause;
 use crate::text::Text;
 use crate::{Context, UnwindCursor, native, signals};
 

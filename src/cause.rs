@@ -39,7 +39,7 @@ const SIGNALS: &[(c_int, &str, &[&str])] = &[
 
 const OVERFLOW: &str = "stack overflow";
 
-pub(super) struct Cause {
+pub(crate) struct Cause {
     signal: c_int,
     code: c_int,
     /// Each means something only with some codes.
