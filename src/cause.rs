@@ -3,11 +3,10 @@
 use std::ffi::c_int;
 use std::fmt;
 
-use crate::signals::FAULTS;
-use crate::sys::is_readable;
-use crate::{Context, native};
+use crate::arch::{Arch, Context};
 
-/// Each with the meanings of its codes, from 1.
+/// Each with the meanings of its codes, from 1. Only those that an instruction raises have any.
+/// Both architectures number them alike.
 #[rustfmt::skip]
 const SIGNALS: &[(c_int, &str, &[&str])] = &[
     (libc::SIGSEGV, "SIGSEGV", &[
@@ -45,20 +44,61 @@ pub(crate) struct Cause {
     /// Each means something only with some codes.
     address: u64,
     sender: u32,
+    /// The process that got the signal, if that is known.
+    receiver: Option<u32>,
     ip: u64,
     sp: u64,
+    is_sp_readable: bool,
 }
 
 impl Cause {
+    #[cfg(feature = "crash")]
     #[allow(unsafe_code)]
     pub fn new(info: &libc::siginfo_t, interrupted: &Context) -> Self {
         // SAFETY: These only read integers from the union.
         let (address, sender) = unsafe { (info.si_addr() as u64, info.si_pid() as u32) };
-        let [ip, sp] =
-            [native::IP, native::SP].map(|register| interrupted.get_reg(register).unwrap_or(0));
-        Self { signal: info.si_signo, code: info.si_code, address, sender, ip, sp }
+        let (ip, sp) = ip_and_sp(interrupted);
+        Self {
+            signal: info.si_signo,
+            code: info.si_code,
+            address,
+            sender,
+            receiver: Some(std::process::id()),
+            ip,
+            sp,
+            is_sp_readable: crate::sys::is_readable(sp),
+        }
     }
 
+    /// From the bytes of a `siginfo_t`, which both architectures lay out alike. `None` if they are
+    /// too few, or are about another signal than `signal`.
+    #[cfg(feature = "remote")]
+    pub fn from_core<A: Arch>(
+        signal: c_int,
+        info: &[u8],
+        interrupted: &Context<A>,
+        receiver: Option<u32>,
+        is_readable: impl FnOnce(u64) -> bool,
+    ) -> Option<Self> {
+        const SIGNAL: usize = 0;
+        const CODE: usize = 8;
+        /// It begins with the address or the sender.
+        const UNION: usize = 16;
+        let integer = |at: usize| Some(c_int::from_le_bytes(*info.get(at..)?.first_chunk()?));
+        let (ip, sp) = ip_and_sp(interrupted);
+        Some(Self {
+            signal: integer(SIGNAL).filter(|&found| found == signal)?,
+            code: integer(CODE)?,
+            address: u64::from_le_bytes(*info.get(UNION..)?.first_chunk()?),
+            sender: integer(UNION)? as u32,
+            receiver,
+            ip,
+            sp,
+            is_sp_readable: is_readable(sp),
+        })
+    }
+
+    #[cfg(feature = "crash")]
     pub fn is_overflow(&self) -> bool {
         self.signal == libc::SIGSEGV
             && (1..libc::SI_KERNEL).contains(&self.code)
@@ -73,7 +113,7 @@ impl Cause {
         let Self { address, ip, sp, .. } = *self;
         let has_run_out = match address.checked_sub(sp) {
             None => sp - address < REACH,
-            Some(above) => above < 1 << 30 && !is_readable(sp),
+            Some(above) => above < 1 << 30 && !self.is_sp_readable,
         };
         match address {
             ..NULL_PAGE if address == ip => Some("call through a null pointer"),
@@ -84,6 +124,10 @@ impl Cause {
     }
 }
 
+fn ip_and_sp<A: Arch>(context: &Context<A>) -> (u64, u64) {
+    (context.pc().address, context.sp())
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let known = SIGNALS.iter().find(|&&(signal, ..)| signal == self.signal);
@@ -91,8 +135,9 @@ impl fmt::Display for Cause {
             Some((_, name, _)) => f.write_str(name)?,
             None => write!(f, "Signal {}", self.signal)?,
         }
+        let meanings = known.map_or(&[][..], |&(.., meanings)| meanings);
         match (self.code, self.signal) {
-            (libc::SI_TKILL, libc::SIGABRT) if self.sender == std::process::id() => {
+            (libc::SI_TKILL, libc::SIGABRT) if Some(self.sender) == self.receiver => {
                 f.write_str(": the program aborted")
             }
             (libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE, _) => {
@@ -102,9 +147,9 @@ impl fmt::Display for Cause {
             (libc::SI_KERNEL, libc::SIGSEGV | libc::SIGBUS) => f.write_str(
                 ": protection fault, as from a non-canonical address, which is not reported",
             ),
-            (code @ 1.., signal) if FAULTS.contains(&signal) => {
+            (code @ 1.., signal) if !meanings.is_empty() => {
                 write!(f, " at {:#018x}", self.address)?;
-                let meaning = known.and_then(|(.., meanings)| meanings.get(code as usize - 1));
+                let meaning = meanings.get(code as usize - 1);
                 match meaning.filter(|meaning| !meaning.is_empty()) {
                     Some(meaning) => write!(f, ": {meaning}")?,
                     None => write!(f, ": code {code}")?,

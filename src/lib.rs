@@ -16,7 +16,7 @@ pub mod __internals;
 #[path = "../arch/mod.rs"]
 mod arch;
 mod cache;
-#[cfg(feature = "crash")]
+#[cfg(any(feature = "crash", feature = "remote"))]
 mod cause;
 mod cfi;
 #[cfg(feature = "crash")]

@@ -88,5 +88,9 @@ pub fn dead(Dead { core: path, exe, options, search }: Dead) -> Outcome {
     if let [only] = core.modules() {
         names.check(only);
     }
-    print::all(&walk::all(&core, core.threads(), &options), names, &options, None)
+    let mut stacks = walk::all(&core, core.threads(), &options);
+    if let Some(crashed) = stacks.first_mut() {
+        crashed.cause = core.cause().map(Into::into);
+    }
+    print::all(&stacks, names, &options, None)
 }

@@ -89,6 +89,10 @@ fn print_group(group: &[&Stack], names: &mut Names<'_>, out: &mut Output) -> io:
     if let Some(cause) = &group[0].cut_short {
         writeln!(out, "   ... the walk stops here: {cause}")?;
     }
+    // After the frames, since scripts expect those right under the heading.
+    for cause in group.iter().filter_map(|stack| stack.cause.as_ref()) {
+        writeln!(out, "Cause: {cause}")?;
+    }
     writeln!(out)
 }
 
@@ -99,7 +103,7 @@ fn signal_name(signal: i32) -> String {
 fn group_json(group: &[&Stack], names: &mut Names<'_>) -> Value {
     let threads = group
         .iter()
-        .map(|stack| json!({ "id": stack.thread, "name": stack.name, "signal": stack.signal }));
+        .map(|stack| json!({ "id": stack.thread, "name": stack.name, "signal": stack.signal, "cause": stack.cause }));
     let frames = group[0].frames.iter().map(|frame| frame_json(frame, names));
     json!({ "threads": Value::from_iter(threads), "frames": Value::from_iter(frames), "cut_short": group[0].cut_short })
 }

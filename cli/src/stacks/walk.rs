@@ -9,6 +9,8 @@ pub struct Stack {
     pub thread: u32,
     pub name: Option<String>,
     pub signal: Option<i32>,
+    /// That signal in words, where a core has its details.
+    pub cause: Option<String>,
     pub frames: Vec<(Frame, Values)>,
     /// Why there are no more, unless the stack has no more.
     pub cut_short: Option<String>,
@@ -24,7 +26,14 @@ pub fn all(space: &impl AddressSpace, threads: &[Thread], options: &Options) -> 
             Some(Registers::Aarch64(context)) => one(space, context, options),
             _ => (Vec::new(), Some(NOT_STOPPED.into())),
         };
-        Stack { thread: thread.id, name: None, signal: thread.signal, frames, cut_short }
+        Stack {
+            thread: thread.id,
+            name: None,
+            signal: thread.signal,
+            cause: None,
+            frames,
+            cut_short,
+        }
     };
     threads.iter().map(walk).collect()
 }

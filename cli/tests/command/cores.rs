@@ -57,6 +57,7 @@ fn real_kernel_own_cores_have_the_crashed_thread_first_and_are_read_when_truncat
     let whole = unwind(&directory.0, &format!("core {}", core.display()), "").clean();
     assert!(whole.lines().next().unwrap().ends_with("(got SIGABRT)"));
     assert_in_order(&whole, &CRASH);
+    assert!(whole.contains("\nCause: SIGABRT: the program aborted\n"), "{whole}");
 
     // The main thread's stack comes last.
     directory.run(&format!("head -c -100000 {0} > cut; head -c 300 {0} > stub", core.display()));
@@ -127,6 +128,65 @@ fn qemus_aarch64_cores_are_read_on_either_host() {
     assert_in_order(&run.out, &CRASH);
     assert!(!run.out.contains("guessed") && !run.out.contains("stops here"), "{}", run.out);
     assert!(run.err.contains("does not hold its build ID"), "{}", run.err);
+}
+
+#[test]
+#[ignore = "needs core dumps: tests/run"]
+fn real_kernel_own_cores_give_a_faults_address_and_cause() {
+    let (directory, core) =
+        crash("echo 'int main(void) { return *(volatile int *)16; }' | $CXX -xc - -o app; ./app");
+    let out = unwind(&directory.0, &format!("core {}", core.display()), "").clean();
+    let cause = "Cause: SIGSEGV at 0x0000000000000010: address not mapped (use of a null pointer)";
+    assert_in_order(&out, &["(got SIGSEGV)\n#0 ", " main", cause]);
+}
+
+const SP: u64 = 0x7000_0000;
+
+/// A core with one thread, whose every register is [`SP`], which got SIGSEGV with this `info`.
+/// Its stack has these segment `flags`, and no contents.
+fn core_with(machine: u16, info: &[u8], flags: u64) -> Vec<u8> {
+    let note = |kind: u32, body: &[u8]| {
+        [[5, body.len() as u32, kind].map(u32::to_le_bytes).as_flattened(), b"CORE\0\0\0\0", body]
+            .concat()
+    };
+    let mut status = [vec![0; 112], SP.to_le_bytes().repeat(35)].concat();
+    status[12] = libc::SIGSEGV as u8;
+    let notes = [note(1, &status), note(u32::from_be_bytes(*b"SIGI"), info)].concat();
+    let mut header = b"\x7fELF\x02\x01\x01".to_vec();
+    header.resize(64, 0);
+    (header[16], header[18], header[32], header[54], header[56]) = (4, machine as u8, 64, 56, 2);
+    let segments =
+        [[4, 176, 0, 0, notes.len() as u64, 0, 4], [1 | flags << 32, 0, SP, 0, 0, 4096, 1]];
+    let segments = segments.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect();
+    [header, segments, notes].concat()
+}
+
+#[test]
+fn a_core_of_either_architecture_gives_its_signals_cause() {
+    let directory = Scratch::directory();
+    let info = |signal: i32, code: u64, word: u64| {
+        [signal as u64, code, word].map(u64::to_le_bytes).concat()
+    };
+    let (readable, guard) = (libc::PF_R.into(), 0);
+    let denied = "SIGSEGV at 0x0000000070000040: access not permitted";
+    for (info, flags, cause) in [
+        (info(libc::SIGSEGV, 2, SP + 64), readable, Some(denied.into())),
+        (info(libc::SIGSEGV, 2, SP + 64), guard, Some(format!("{denied} (stack overflow)"))),
+        (info(libc::SIGSEGV, 0, 77), readable, Some("SIGSEGV: sent by process 77".into())),
+        (info(libc::SIGSTOP, 0, 77), readable, None),
+        (info(libc::SIGSEGV, 2, SP)[..20].into(), readable, None),
+    ] {
+        for machine in [libc::EM_X86_64, libc::EM_AARCH64] {
+            std::fs::write(directory.0.join("core"), core_with(machine, &info, flags)).unwrap();
+            let text = unwind(&directory.0, "core core", "");
+            assert!(text.out.contains("(got SIGSEGV)"), "{}", text.err);
+            let shown = text.out.lines().find_map(|line| line.strip_prefix("Cause: "));
+            assert_eq!(shown, cause.as_deref());
+            let json = unwind(&directory.0, "core core --json", "").out;
+            let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+            assert_eq!(json["stacks"][0]["threads"][0]["cause"].as_str(), cause.as_deref());
+        }
+    }
 }
 
 #[test]

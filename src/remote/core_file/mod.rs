@@ -27,6 +27,7 @@ pub struct Core {
     modules: ModuleMap,
     signature_bits: u64,
     is_truncated: bool,
+    cause: Option<String>,
 }
 
 impl Core {
@@ -91,6 +92,15 @@ impl Core {
         }
         segments.sort_unstable_by_key(|&(address, _)| address);
         let signature_bits = notes.signature_bits.unwrap_or(u64::MAX << 48);
+        // By the headers, since memory that is missing from the file may have been readable.
+        let is_readable = |address: u64| {
+            headers.iter().any(|segment| {
+                segment.p_type(Le) == elf::PT_LOAD
+                    && Segments::has(segment, elf::PF_R)
+                    && address.wrapping_sub(segment.p_vaddr(Le)) < segment.p_memsz(Le)
+            })
+        };
+        let cause = notes.cause(is_readable).map(|cause| cause.to_string());
         let threads = std::mem::take(&mut notes.threads);
         let mut core = Self {
             bytes,
@@ -99,6 +109,7 @@ impl Core {
             modules: ModuleMap::default(),
             signature_bits,
             is_truncated,
+            cause,
         };
         core.modules =
             ModuleMap::new(modules::list(&core, &notes, executable, &Arc::new(search.clone()))?);
@@ -108,6 +119,14 @@ impl Core {
     /// The one that crashed comes first.
     pub fn threads(&self) -> &[Thread] {
         &self.threads
+    }
+
+    /// The first thread's signal, with the fault's address and cause or the sender, in the words of
+    /// a crash report: `SIGSEGV at 0x0000000000000010: address not mapped (use of a null pointer)`.
+    ///
+    /// `None` if the core has no `NT_SIGINFO` note for that signal, as qemu's have not.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
     }
 
     /// In the order of their addresses.

@@ -4,6 +4,7 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64};
 use object::read::elf::NoteIterator;
 
+use crate::cause::Cause;
 use crate::mappings::Mapping;
 use crate::remote::registers::{self, words};
 use crate::remote::{Registers, Thread};
@@ -14,6 +15,9 @@ pub(super) struct Notes {
     pub signature_bits: Option<u64>,
     /// The starts of the segments that are executable. gdb leaves most of them out.
     pub executable: std::collections::HashSet<u64>,
+    process: Option<u32>,
+    /// The first thread's `siginfo_t`. gdb writes one after each thread.
+    signal_info: Vec<u8>,
     auxiliary: Vec<u8>,
     files: Vec<u8>,
 }
@@ -22,6 +26,8 @@ pub(super) struct Notes {
 const SIGNAL: usize = 12;
 const THREAD_ID: usize = 32;
 const REGISTERS: usize = 112;
+/// Where `elf_prpsinfo` has this.
+const PROCESS_ID: usize = 24;
 
 impl Notes {
     /// Takes the notes up to the first that is damaged.
@@ -33,6 +39,11 @@ impl Notes {
             let body = note.desc();
             match note.n_type(Le) {
                 elf::NT_PRSTATUS => self.add_thread(machine, body).unwrap_or_default(),
+                elf::NT_PRPSINFO => {
+                    let id = body.get(PROCESS_ID..).and_then(<[u8]>::first_chunk);
+                    self.process = id.copied().map(u32::from_le_bytes);
+                }
+                elf::NT_SIGINFO if self.threads.len() <= 1 => self.signal_info = body.into(),
                 elf::NT_AUXV => self.auxiliary = body.into(),
                 elf::NT_FILE => self.files = body.into(),
                 kind if kind.0 == registers::SIGNATURE_MASKS => {
@@ -57,6 +68,19 @@ impl Notes {
             .filter(|&signal| signal != 0 && self.threads.is_empty());
         self.threads.push(Thread { id, registers, signal });
         Some(())
+    }
+
+    /// Why the first thread got its signal.
+    pub fn cause(&self, is_readable: impl FnOnce(u64) -> bool) -> Option<Cause> {
+        let (thread, info) = (self.threads.first()?, &self.signal_info);
+        match thread.registers.as_ref()? {
+            Registers::X86_64(context) => {
+                Cause::from_core(thread.signal?, info, context, self.process, is_readable)
+            }
+            Registers::Aarch64(context) => {
+                Cause::from_core(thread.signal?, info, context, self.process, is_readable)
+            }
+        }
     }
 
     pub fn auxiliary_value(&self, key: libc::c_ulong) -> Option<u64> {
