@@ -18,6 +18,8 @@ pub struct Row<A: Arch> {
     pub return_address: Register,
     /// Whether the caller was interrupted, and made no call.
     pub is_signal_frame: bool,
+    /// The bytes of arguments that a call here has pushed, and that a landing pad expects popped.
+    pub args_size: u32,
     /// The first address of which the row holds.
     pub start: u64,
 }
@@ -31,6 +33,7 @@ impl<A: Arch> Default for Row<A> {
             described: RegisterMask::NONE,
             return_address: A::IP,
             is_signal_frame: false,
+            args_size: 0,
             start: 0,
         }
     }

@@ -3,10 +3,12 @@
 #[allow(unsafe_code)]
 mod control;
 mod frames;
+mod landing;
 
 use std::fmt;
 
 pub use frames::Frames;
+use landing::CallSite;
 
 use crate::arch::{Arch, Context, Native, Role, Rule};
 use crate::cache::Part;
@@ -36,6 +38,7 @@ use crate::step::{guess, lookup, packed, row, signal, stub};
 pub struct UnwindCursor<S = ThisProcess, A: Arch = Native> {
     pub(crate) space: S,
     pub(crate) frame: State<A>,
+    call_site: CallSite,
 }
 
 /// Moves `frame` to its caller, whatever that takes.
@@ -70,7 +73,7 @@ impl UnwindCursor {
 impl<S: Space, A: Arch> UnwindCursor<S, A> {
     #[inline]
     pub(crate) fn in_space(space: S, context: &Context<A>) -> Self {
-        Self { space, frame: State::new(context) }
+        Self { space, frame: State::new(context), call_site: CallSite::default() }
     }
 
     /// Moves to the caller. `Ok(false)` means that this frame is truly the outermost.
@@ -157,7 +160,8 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     /// Changes a register in this cursor's view, and so in later steps and in
     /// [`resume`](UnwindCursor::resume). The stack is not touched.
     pub fn set_reg(&mut self, register: Register, value: u64) -> Result<(), Error> {
-        self.frame.set_value(register.of::<A>()?, value);
+        self.note_change(register.of::<A>()?, value);
+        self.frame.set_value(register, value);
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Reading and changing registers, writing them through, and resuming.
 
+use std::cell::Cell;
+
 use support::chain::{self, Link, QSORT, Relay, SIGNAL, SIGNAL_ON_ALTERNATE_STACK};
 use support::fixture::Library;
 use support::signal;
@@ -227,4 +229,48 @@ fn a_frame_whose_registers_were_lost_is_not_resumed() {
         let refusal = unsafe { at_relay(&getcontext(), &shadow[0]).resume() };
         assert_eq!(refusal, Err(Error::UnknownRegister(native::CALLEE_SAVED[0])));
     });
+}
+
+#[test]
+fn a_calls_arguments_are_popped_only_on_the_way_to_a_landing_pad() {
+    /// Takes the cursor at `pusher`, and the landing pad.
+    type Edit = fn(&mut UnwindCursor, u64);
+    thread_local!(static PLAN: Cell<Option<(Edit, u64)>> = const { Cell::new(None) });
+    extern "C" fn callee() {
+        let (mut cursor, (edit, pad)) = (UnwindCursor::new(&getcontext()), PLAN.get().unwrap());
+        support::walk::step_to(&mut cursor, "pusher");
+        edit(&mut cursor, pad);
+        // SAFETY: This frame has nothing to drop, and `pusher` only measures its stack pointer.
+        panic!("{:?}", unsafe { cursor.resume() });
+    }
+    fn set(cursor: &mut UnwindCursor, values: &[(Register, u64)]) {
+        values.iter().for_each(|&(register, value)| cursor.set_reg(register, value).unwrap());
+    }
+    use native::{IP, SP};
+    let cases: [(Edit, u64); 8] = [
+        (|_, _| {}, 16),
+        (|at, pad| set(at, &[(IP, pad)]), 1000),
+        (|at, pad| set(at, &[(IP, pad + 4), (IP, pad)]), 1000),
+        (|at, pad| set(at, &[(IP, pad), (IP, at.ip())]), 16),
+        (|at, pad| set(at, &[(IP, pad), (SP, at.sp())]), 1016),
+        (|at, pad| set(at, &[(SP, at.sp()), (IP, pad)]), 1016),
+        // SAFETY: The frame is live, and can go on there.
+        (|at, pad| unsafe { at.write_reg(IP, pad) }.unwrap(), 1000),
+        (
+            |at, pad| {
+                set(at, &[(IP, pad)]);
+                let mut caller = at.clone();
+                assert_eq!((caller.step(), caller.resume_sp()), (Ok(true), Ok(caller.sp())));
+            },
+            1000,
+        ),
+    ];
+    let library = Library::build("pusher.c", "gcc -O2");
+    // SAFETY: That is its signature.
+    let pusher: extern "C" fn(extern "C" fn()) -> u64 =
+        unsafe { std::mem::transmute(library.address("pusher")) };
+    for (number, (edit, expected)) in cases.into_iter().enumerate() {
+        PLAN.set(Some((edit, library.address("pusher_pad"))));
+        assert_eq!(pusher(callee), expected, "case {number}");
+    }
 }

@@ -156,6 +156,12 @@ unsafe extern "C" fn resume(cursor: *mut Cursor) -> c_int {
             }
             Inner::Remote(inner) => {
                 let target = *inner.space();
+                // In the cursor, since the client's accessor may take the registers from there.
+                match postponed(|| inner.resume_sp()) {
+                    Ok(sp) if sp != inner.sp() => inner.set_reg(native::SP, sp).map_err(code_of)?,
+                    Ok(_) | Err(Error::UnknownRegister(_)) => {}
+                    Err(error) => return Err(code_of(error)),
+                }
                 let known: Vec<_> = native::ALL
                     .iter()
                     .filter_map(|&register| Some((register, inner.get_reg(register).ok()?)))

@@ -2,6 +2,8 @@
 
 #include "check.h"
 
+#include "../../tests/fixtures/pusher.c"
+
 #include <dlfcn.h>
 #include <execinfo.h>
 
@@ -58,6 +60,15 @@ FRAME static void resume_holder(void) {
     START(cursor);
     step_to(&cursor, "holder");
     CHECK(unw_set_reg(&cursor, SAVED, 3) == 0);
+    CHECK(!unw_resume(&cursor) && !"it returns");
+}
+
+static int lands;
+
+FRAME static void resume_pusher(void) {
+    START(cursor);
+    step_to(&cursor, "pusher");
+    CHECK(!lands || unw_set_reg(&cursor, UNW_REG_IP, (unw_word_t)pusher_pad) == 0);
     CHECK(!unw_resume(&cursor) && !"it returns");
 }
 
@@ -126,6 +137,9 @@ int main(void) {
     describes_code_without_tables();
     holder(walks_and_describes, 77);
     CHECK(holder(write_through, 1) == 2 && holder(resume_holder, 1) == 3);
+    CHECK(pusher(resume_pusher) == 16);
+    lands = 1;
+    CHECK(pusher(resume_pusher) == 1000);
 
     struct sigaction action = {.sa_sigaction = handler, .sa_flags = SA_SIGINFO};
     sigaction(SIGUSR1, &action, 0);

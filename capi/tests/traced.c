@@ -3,6 +3,8 @@
 
 #include "check.h"
 
+#include "../../tests/fixtures/pusher.c"
+
 #include <dlfcn.h>
 #include <libunwind-coredump.h>
 #include <libunwind-ptrace.h>
@@ -34,6 +36,24 @@ static void walk_child(void) {
 
     CHECK(reg(&cursor, SAVED) == 5 && unw_set_reg(&cursor, SAVED, 42) == 0 && unw_resume(&cursor) == 0);
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 42);
+    _UPT_destroy(tracee);
+    unw_destroy_addr_space(space);
+}
+
+static void resume_pusher(int lands) {
+    int status;
+    pid_t child = fork();
+    if (child == 0)
+        _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) || pusher(stop) != (lands ? 1000 : 16));
+    CHECK(waitpid(child, &status, 0) == child && WIFSTOPPED(status));
+
+    unw_addr_space_t space = unw_create_addr_space(&_UPT_accessors, 0);
+    void *tracee = _UPT_create(child);
+    unw_cursor_t cursor;
+    CHECK(unw_init_remote(&cursor, space, tracee) == 0);
+    step_to(&cursor, "pusher");
+    CHECK(!lands || unw_set_reg(&cursor, UNW_REG_IP, (unw_word_t)pusher_pad) == 0);
+    CHECK(unw_resume(&cursor) == 0 && waitpid(child, &status, 0) == child && status == 0);
     _UPT_destroy(tracee);
     unw_destroy_addr_space(space);
 }
@@ -86,7 +106,7 @@ static void walk_core(const char *path, const char *program, const char *library
 
 int main(int count, char **arguments) {
     if (count == 1)
-        walk_child(), name_replaced_library();
+        walk_child(), resume_pusher(0), resume_pusher(1), name_replaced_library();
     else if (!strcmp(arguments[1], "crash"))
         holder(count > 2 ? dlsym(dlopen(arguments[2], RTLD_NOW), "first") : abort, 9);
     else

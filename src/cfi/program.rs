@@ -135,7 +135,13 @@ impl<A: Arch> Program<'_, A> {
                 self.set_cfa(CfaRule::Expression(self.span(code)?), self.cfa_offset);
             }
             dw::DW_CFA_restore_extended => self.restore(register::<A>(code)?)?,
-            dw::DW_CFA_GNU_args_size => _ = code.unsigned()?,
+            dw::DW_CFA_GNU_args_size => {
+                let size = code.unsigned()?.try_into().ok()?;
+                // It is never skipped: to gcc and libgcc, it is no part of a remembered state.
+                if !matches!(self.source, Source::CieFor(_)) {
+                    self.row.args_size = size;
+                }
+            }
             // Every return address is stripped, signed or not.
             dw::DW_CFA_AARCH64_negate_ra_state | DW_CFA_AARCH64_NEGATE_RA_STATE_WITH_PC
                 if A::LINK.is_some() => {}

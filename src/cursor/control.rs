@@ -70,6 +70,7 @@ impl UnwindCursor {
         }
         // SAFETY: The slot is on a live stack, and the caller answers for the effect.
         unsafe { machine::store(slot, value) };
+        self.note_change(register, value);
         self.frame.set_slot(register, slot, &self.space)
     }
 
@@ -79,6 +80,7 @@ impl UnwindCursor {
     /// To a frame that is in a call, the call seems to return. Give it a result with
     /// [`set_reg`](Self::set_reg). If a signal frame lies in between, the handler ends as if it had
     /// returned: the signal mask and floating-point state are those of the interrupted code.
+    /// At a landing pad, the call's arguments are popped: see [`resume_sp`](Self::resume_sp).
     ///
     /// # Safety
     ///
@@ -97,6 +99,7 @@ impl UnwindCursor {
                 Err(_) => {}
             }
         }
+        values[Native::SP.index()] = self.resume_sp()?;
         let ucontext = self.frame.ucontext;
         if ucontext == 0 {
             // SAFETY: The caller vouches that the frame is live.

@@ -21,6 +21,14 @@ pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl Space) -> Result<u64, 
     with_row(frame.pc(), space, |row, table| BoundRow { row, table, frame, space }.cfa())
 }
 
+/// How many bytes of arguments the call at `pc` has on the stack. Code without CFI declares none.
+pub(crate) fn args_size<A: Arch>(pc: Pc, space: &impl Space) -> Result<u64, Error> {
+    match with_row::<A, _>(pc, space, |row, _| Ok(row.args_size.into())) {
+        Err(Error::NoUnwindInfo(_)) => Ok(0),
+        outcome => outcome,
+    }
+}
+
 /// How far above its stack pointer the frame at `pc` has saved the frame pointer.
 #[inline(never)]
 pub(super) fn record_height<A: Arch>(pc: Pc, space: &impl Space) -> Option<u64> {
