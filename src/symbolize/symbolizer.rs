@@ -68,6 +68,20 @@ impl Symbolizer {
         self.with_sources(binary, |sources, _, _| sources.names.addresses_of(symbol))
     }
 
+    /// The symbol that holds `address` of a file, with the offset into it. Unlike the names in
+    /// DWARF, that is what a crash report prints.
+    pub fn symbol_in(
+        &mut self,
+        binary: &Binary,
+        address: u64,
+    ) -> Result<Option<SourceFrame>, FileError> {
+        self.with_sources(binary, |sources, _, _| {
+            let found = sources.names.find(address)?;
+            let symbol = Some(String::from_utf8_lossy(found.name).into());
+            Some(SourceFrame { symbol, offset: Some(address - found.start), ..Default::default() })
+        })
+    }
+
     /// Why files were passed over or could be read only in part, since the last call. Each
     /// warning is given once.
     pub fn take_warnings(&mut self) -> Vec<FileError> {

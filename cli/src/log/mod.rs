@@ -1,15 +1,17 @@
 //! `unwind symbolize LOG`: passes text through, and adds to the frames in it.
 
+mod builds;
 mod foreign;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
 use regex::bytes::Regex;
-use unwind_cursor::symbolize::{BacktraceFrame, Binary, SearchPaths, SourceFrame, Symbolizer};
+use unwind_cursor::symbolize::{BacktraceFrame, SearchPaths, SourceFrame, Symbolizer};
 
 use crate::failure::{self, Outcome};
 use crate::lines::{self, Output};
+use builds::{Builds, Report};
 use foreign::Foreign;
 
 /// A crash report is held back until its end, where its build IDs are, or until it is this long.
@@ -18,30 +20,23 @@ const MAX_REPORT_BYTES: usize = 64 << 20;
 struct Filter {
     symbolizer: Symbolizer,
     foreign: Foreign,
+    builds: Builds,
     report_edge: Regex,
-    build_id_line: Regex,
     /// The lines of a crash report so far.
     held: Vec<u8>,
-}
-
-/// From the list that closes a crash report.
-struct BuildId {
-    /// What the line of a frame in that module holds.
-    mention: String,
-    id: Vec<u8>,
 }
 
 pub fn run(files: &[OsString], search: SearchPaths) -> Outcome {
     let mut filter = Filter {
         foreign: Foreign::new(search.clone()),
+        builds: Builds::new(search.clone()),
         symbolizer: Symbolizer::with_search_paths(search),
         report_edge: pattern(r"\*\*\* (?:(unwind-cursor report)|end of report)"),
-        build_id_line: pattern(r"\bbuild-id ([[:xdigit:]]+) (\[.*)\]"),
         held: Vec::new(),
     };
     let mut out = lines::output();
     let outcome = lines::each_of(files, &mut out, |line, out| filter.take(line, out));
-    filter.release(&mut out)?;
+    filter.release(false, &mut out)?;
     out.flush()?;
     outcome
 }
@@ -54,32 +49,26 @@ impl Filter {
     fn take(&mut self, line: &[u8], out: &mut Output) -> io::Result<()> {
         let edge = self.report_edge.captures(line).map(|found| found.get(1).is_some());
         if edge.is_some() || self.held.len() > MAX_REPORT_BYTES {
-            self.release(out)?;
+            self.release(edge == Some(false), out)?;
         }
         if edge == Some(true) || !self.held.is_empty() {
             self.held.extend(line);
             return Ok(());
         }
-        self.annotate(line, &[], out)
+        self.annotate(line, &Report::default(), out)
     }
 
-    fn release(&mut self, out: &mut Output) -> io::Result<()> {
+    fn release(&mut self, has_ended: bool, out: &mut Output) -> io::Result<()> {
         let held = std::mem::take(&mut self.held);
-        let listed = self.build_id_line.captures_iter(&held);
-        let build_ids: Vec<BuildId> = listed
-            .filter_map(|found| {
-                let mention = format!("{}+0x", String::from_utf8_lossy(&found[2]));
-                Some(BuildId { mention, id: hex::decode(&found[1]).ok()? })
-            })
-            .collect();
+        let report = self.builds.read_report(&held, !has_ended);
         held.split_inclusive(|&byte| byte == b'\n')
-            .try_for_each(|line| self.annotate(line, &build_ids, out))
+            .try_for_each(|line| self.annotate(line, &report, out))
     }
 
-    fn annotate(&mut self, line: &[u8], build_ids: &[BuildId], out: &mut Output) -> io::Result<()> {
+    fn annotate(&mut self, line: &[u8], report: &Report, out: &mut Output) -> io::Result<()> {
         let ending = [&b"\r\n"[..], b"\n"].into_iter().find(|ending| line.ends_with(ending));
         let (text, ending) = line.split_at(line.len() - ending.map_or(0, <[u8]>::len));
-        let ours = self.our_frame(text, build_ids).map(|calls| vec![(text.len(), calls)]);
+        let ours = self.our_frame(text, report).map(|calls| vec![(text.len(), calls)]);
         let frames = ours.unwrap_or_else(|| self.foreign.frames(text, &mut self.symbolizer));
         self.symbolizer.take_warnings().into_iter().for_each(failure::warn);
 
@@ -96,14 +85,14 @@ impl Filter {
         out.write_all(ending)
     }
 
-    fn our_frame(&mut self, text: &[u8], build_ids: &[BuildId]) -> Option<Vec<SourceFrame>> {
-        let text = String::from_utf8_lossy(text);
-        let mut frame = BacktraceFrame::in_line(&text)?;
+    fn our_frame(&mut self, text: &[u8], report: &Report) -> Option<Vec<SourceFrame>> {
+        let mut frame = BacktraceFrame::in_line(&String::from_utf8_lossy(text))?;
+        let &(_, address) = frame.module.as_ref()?;
+        let Some(binary) = self.builds.binary_for(&frame, report, &mut self.symbolizer) else {
+            return Some(Vec::new());
+        };
+        frame.module = Some((binary, address));
         let had_name = frame.name.take().is_some();
-        let (binary, _) = frame.module.as_mut()?;
-        if let Some(listed) = build_ids.iter().find(|listed| text.contains(&listed.mention)) {
-            *binary = Binary::new(binary.path(), Some(&listed.id));
-        }
         let mut calls = frame.resolve(&mut self.symbolizer);
         calls.retain(|call| call.file.is_some() || !had_name);
         Some(calls)

@@ -70,6 +70,75 @@ fn a_frames_build_id_finds_a_file_that_has_moved_and_refuses_another() {
     assert_eq!(refused.err.matches("its build ID is 1234abcd, not 5678abcd").count(), 1);
 }
 
+const HEAD: &str = "*** unwind-cursor report, version 1 ***\n";
+
+/// A directory with `app`, and the line that a report would have for a frame at its landmark, were
+/// that `moved` bytes further into its function.
+fn frame_at_landmark(flags: &str) -> (Scratch, impl Fn(u64) -> String + use<>) {
+    let (directory, address) = build_lines(flags);
+    let address = u64::from_str_radix(&address, 16).unwrap();
+    let symbols = directory.run("$NM -nCS --defined-only app");
+    let (name, offset) = (symbols.lines().rev())
+        .find_map(|line| {
+            let [start, size, _, name] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let [start, size] = [start, size].map(|number| u64::from_str_radix(number, 16).ok());
+            Some((name.to_owned(), address.checked_sub(start?).filter(|&at| Some(at) < size)?))
+        })
+        .unwrap();
+    let path = directory.0.join("app").display().to_string();
+    (directory, move |moved| {
+        format!(
+            "#0 {address:#018x} {name}+{:#x} [{path}+{address:#x}] (interrupted)\n",
+            offset + moved
+        )
+    })
+}
+
+#[track_caller]
+fn assert_outcome(log: &str, is_resolved: bool, warning: Option<&str>) {
+    let run = unwind("/".as_ref(), "symbolize", log);
+    assert_eq!(run.status, Some(0));
+    assert!(
+        if is_resolved { run.out.contains(&place("landmark")) } else { run.out == log },
+        "{}",
+        run.out
+    );
+    assert_eq!(run.err.lines().count(), warning.iter().len(), "{}", run.err);
+    assert!(warning.is_none_or(|warning| run.err.contains(warning)), "{}", run.err);
+}
+
+#[test]
+fn a_report_that_was_cut_short_is_resolved_only_by_the_build_ids_that_it_has() {
+    let (directory, frame) = frame_at_landmark("-Wl,--build-id=0x1234abcd");
+    let frames = frame(0).repeat(2);
+    let listed = |id: &str| format!("build-id {id} [{}/\\x61pp]\n", directory.0.display());
+    assert_outcome(&format!("{HEAD}{frames}"), false, Some("cut short"));
+    assert_outcome(&format!("{HEAD}{}{frames}", listed("1234abcd")), true, None);
+    assert_outcome(&format!("{HEAD}{}{frames}", listed("5678abcd")), false, Some("not 5678abcd"));
+    let next = format!("{HEAD}{}*** end of report ***\n", listed("1234abcd"));
+    assert_outcome(&format!("{HEAD}{frames}{next}"), false, Some("cut short"));
+
+    let (directory, frame) = frame_at_landmark("-Wl,--build-id=none");
+    let listed = format!("build-id none [{}/app]\n", directory.0.display());
+    assert_outcome(&format!("{HEAD}{}", frame(0)), false, Some("cut short"));
+    assert_outcome(&format!("{HEAD}{listed}{}", frame(0)), true, None);
+    assert_outcome(&frame(0), true, None);
+}
+
+#[test]
+fn frames_outside_a_report_are_checked_by_their_names() {
+    let (_directory, frame) = frame_at_landmark("-Wl,--build-id=0x1234abcd");
+    assert_outcome(&frame(0).repeat(2), true, Some("could not be checked"));
+    assert_outcome(&frame(4).repeat(2), false, Some("another build"));
+    let line = frame(0);
+    let (ip, module) = (&line[..22], &line[line.find("[/").unwrap()..]);
+    let renamed = format!("{ip}other_{}", &line[ip.len()..]);
+    assert_outcome(&format!("{renamed}{ip}{module}"), false, Some("another build"));
+    assert_outcome(&format!("{ip}{module}"), true, Some("could not be checked"));
+}
+
 #[test]
 #[cfg(debug_assertions)]
 fn a_stored_backtrace_gets_its_source_in_a_debug_build() {
