@@ -1,8 +1,9 @@
 //! Walks from every instruction of real code, against the calls that a single-stepper has seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
 
+use support::excuses::{self, HandOver};
 use support::fixture::Library;
 use support::stepper::{self, Stop};
 use support::walk::place;
@@ -20,8 +21,8 @@ struct Findings {
     checked: usize,
     /// An address and its count. Nothing may allocate while the stepper runs.
     visits: Option<Vec<(usize, u32)>>,
-    /// The instruction, its caller, and what was wrong.
-    wrong: Vec<(u64, (u64, &'static str))>,
+    /// The instruction, its two callers, and what was wrong.
+    wrong: Vec<([u64; 3], &'static str)>,
 }
 
 impl Findings {
@@ -44,8 +45,9 @@ impl Findings {
                 _ => check_cursor(UnwindCursor::new(stop.context), stop).and(check_trace(stop)),
             };
             if let Err(what) = verdict.and(check_cursor(uncached_cursor(stop.context), stop)) {
-                let caller = stop.calls.last().map_or(0, |call| call.ip);
-                self.wrong.push((stop.context.get_reg(native::IP).unwrap(), (caller, what)));
+                let caller = |depth| stop.calls.iter().nth_back(depth).map_or(0, |call| call.ip);
+                let ip = stop.context.get_reg(native::IP).unwrap();
+                self.wrong.push(([ip, caller(0), caller(1)], what));
             }
         });
     }
@@ -62,7 +64,8 @@ impl Findings {
 
     /// Each place where a walk was wrong, with what was wrong.
     fn take_places(&mut self) -> Vec<String> {
-        let wrong: BTreeMap<_, _> = self.wrong.drain(..).collect();
+        let wrong: BTreeMap<_, _> =
+            self.wrong.drain(..).map(|([ip, caller, _], what)| (ip, (caller, what))).collect();
         wrong
             .into_iter()
             .map(|(ip, (caller, what))| format!("{what} at {}, from {}", place(ip), place(caller)))
@@ -75,13 +78,13 @@ impl Findings {
         assert!(places.is_empty(), "{build}: {places:#?}");
     }
 
-    /// Walks may be wrong only at a few instructions, in the library `culprit` or its callees.
+    /// Walks may be wrong only where `is_excused` holds of the instruction and its two callers.
     #[track_caller]
-    fn assert_wrong_only_in(&mut self, culprit: &str, cause: &str) {
-        let places = self.take_places();
-        println!("figure: {} addresses are wrong: {cause}", places.len());
-        let are_culprits = places.iter().all(|place| place.contains(culprit));
-        assert!(are_culprits && places.len() < 200, "{places:#?}");
+    fn assert_wrong_only(&mut self, cause: &str, is_excused: impl Fn([u64; 3]) -> bool) {
+        let addresses: BTreeSet<u64> = self.wrong.iter().map(|([ip, ..], _)| *ip).collect();
+        println!("figure: {} addresses are wrong: {cause}", addresses.len());
+        self.wrong.retain(|&(ips, _)| !is_excused(ips));
+        self.assert_all_right(cause);
     }
 }
 
@@ -196,9 +199,19 @@ fn exceptions_and_jumps_are_wrong_only_while_they_hand_over() {
         let (mut findings, work) = (Findings::new(), Library::build("work.c", "g++ -O2"));
         let (jump, throw) = (work.work("jump"), work.work("throw_and_catch"));
         findings.step_through(|| jump(2));
-        findings.assert_wrong_only_in("libc.so", "longjmp describes its target as its caller");
+        // The assembly has no exported name. It is the one procedure that `longjmp` calls last.
+        let longjmp = excuses::exported(c"longjmp");
+        let from_longjmp =
+            findings.wrong.iter().rfind(|(ips, _)| longjmp.contains(&ips[1].wrapping_sub(1)));
+        let assembly = from_longjmp.map_or(0..0, |([ip, ..], _)| excuses::procedure_at(*ip));
+        findings.assert_wrong_only("longjmp describes its target as its caller", |[ip, ..]| {
+            assembly.contains(&ip)
+        });
         throw(0);
         findings.step_through(|| throw(0));
-        findings.assert_wrong_only_in("libgcc_s", "libgcc overwrites its own saved registers");
+        let hand_over = HandOver::find();
+        findings.assert_wrong_only("libgcc overwrites its own saved registers", |ips| {
+            hand_over.excuses(ips)
+        });
     });
 }

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::os::unix::thread::JoinHandleExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use unwind_cursor::TraceEnd;
@@ -14,11 +15,16 @@ pub fn duration() -> Duration {
     Duration::from_secs(std::env::var("STRESS_SECONDS").map_or(2, |text| text.parse().unwrap()))
 }
 
+/// The libraries that one of the [`tasks`] opens and closes.
+pub fn libraries() -> [PathBuf; 2] {
+    ["gcc -O0", "gcc -O2"].map(|build| fixture::build_library("links.c", build))
+}
+
 /// Each takes the number of its round.
 pub fn tasks() -> Vec<Box<dyn Fn(usize) + Send>> {
     let work = Box::leak(Box::new(Library::build("work.c", "g++ -O2")));
     let (use_libc, throw) = (work.work("use_libc"), work.work("throw_and_catch"));
-    let builds = ["gcc -O0", "gcc -O2"].map(|build| fixture::build_library("links.c", build));
+    let builds = libraries();
     vec![
         Box::new(move |round| {
             use_libc(round * 97 % 5000);
