@@ -234,6 +234,29 @@ pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [u64; 6]) -> i64 {
     result
 }
 
+/// Whether valgrind runs this process. To a processor, its client request changes nothing.
+#[inline]
+pub(crate) fn is_under_valgrind() -> bool {
+    /// `RUNNING_ON_VALGRIND`, and five unused arguments.
+    static REQUEST: [u64; 6] = [0x1001, 0, 0, 0, 0, 0];
+    let answer: u64;
+    // SAFETY: The rotations add up to two whole turns, and the last instruction moves a register to
+    // itself. valgrind only reads the request, and writes the answer.
+    unsafe {
+        asm!(
+            "ror x12, x12, 3",
+            "ror x12, x12, 13",
+            "ror x12, x12, 51",
+            "ror x12, x12, 61",
+            "orr x10, x10, x10",
+            in("x4") &REQUEST,
+            inout("x3") 0u64 => answer,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    answer != 0
+}
+
 /// The address of `_dl_find_object`, or zero where the C library has none.
 #[inline]
 pub(crate) fn dl_find_object() -> usize {

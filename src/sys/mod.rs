@@ -17,7 +17,7 @@ pub(crate) use growing_table::{GrowingTable, Zeroable};
 pub(crate) use pages::Pages;
 pub(crate) use scratch::Scratch;
 
-use crate::arch::machine::syscall;
+use crate::arch::machine::{is_under_valgrind, syscall};
 use crate::error::Error;
 
 /// The smallest page size. Where pages are larger, a probe just vouches for less than it could.
@@ -32,11 +32,26 @@ fn check(result: i64) -> Result<u64, Error> {
 }
 
 /// Whether the page that holds `address` can be read.
-///
+pub(crate) fn is_readable(address: u64) -> bool {
+    if is_under_valgrind() { probe_by_copy(address) } else { probe_by_signal_mask(address) }
+}
+
+/// valgrind warns of a bad `how`, and checks the bytes of a mask. It does not check what is read
+/// from "another" process.
+#[cold]
+#[inline(never)]
+fn probe_by_copy(address: u64) -> bool {
+    match copy::copy_from_process(thread_id(), address, &mut [0]) {
+        Err(Error::System(_)) => probe_by_signal_mask(address),
+        outcome => outcome.is_ok(),
+    }
+}
+
 /// The kernel reads the new signal mask before it checks `how`, so with a bad `how` this changes
 /// nothing and tells EINVAL from EFAULT. Unlike a pipe it needs no descriptor, and unlike
 /// `process_vm_readv` it is allowed in sandboxes and works under qemu.
-pub(crate) fn is_readable(address: u64) -> bool {
+#[inline(always)]
+fn probe_by_signal_mask(address: u64) -> bool {
     // A null mask is not read at all.
     // SAFETY: The call fails either way, and writes nothing.
     address >= PAGE

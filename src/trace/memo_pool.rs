@@ -48,18 +48,22 @@ pub(super) fn borrow(space: &ThisProcess, sp: u64) -> Option<(Loan, Window)> {
     let stack_top = stack.end();
     let set = bucket(stack_top, SETS);
     let way = OWNERS[set].iter().position(|owner| owner.load(Relaxed) == stack_top);
-    let slot = &SLOTS[set][way.unwrap_or_else(|| claim(&OWNERS[set], stack_top)) % WAYS];
+    let slot = &SLOTS[set][way.or_else(|| claim(&OWNERS[set], stack_top))? % WAYS];
     Some((Loan { slot, _guard: slot.lock.exclude()? }, stack))
 }
 
 /// Takes the ways in turn: nothing says when a thread has ended.
 #[cold]
-fn claim(owners: &[AtomicU64; WAYS], stack_top: u64) -> usize {
+fn claim(owners: &[AtomicU64; WAYS], stack_top: u64) -> Option<usize> {
     static TURN: AtomicU64 = AtomicU64::new(0);
+    // Checking a memo, and the prefetching that goes with it, read words that may be uninitialised.
+    if crate::arch::machine::is_under_valgrind() {
+        return None;
+    }
     let free = owners.iter().position(|owner| owner.load(Relaxed) == 0);
     let way = free.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) as usize % WAYS);
     owners[way].store(stack_top, Relaxed);
-    way
+    Some(way)
 }
 
 impl Deref for Loan {

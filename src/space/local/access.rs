@@ -46,9 +46,11 @@ impl Access {
     /// Copies the C string at `address` to `buffer`, and returns its length.
     pub(super) fn read_string(self, mut address: u64, buffer: &mut [u8]) -> Option<usize> {
         let (memory, mut len) = (Memory::default(), 0);
+        // valgrind would report the loads that reach beyond the string's block of the heap.
+        let access = if machine::is_under_valgrind() { Self::Copied } else { self };
         loop {
             // An aligned piece does not reach into the next page.
-            let words: [u64; 8] = self.read_words(&memory, address & !63)?;
+            let words: [u64; 8] = access.read_words(&memory, address & !63)?;
             for &byte in &object::bytes_of_slice(&words)[address as usize % 64..] {
                 *buffer.get_mut(len)? = byte;
                 if byte == 0 {
