@@ -5,9 +5,9 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::cause::Cause;
 use super::settings::Settings;
 use crate::arch::machine;
+use crate::cause::Cause;
 use crate::signals::entry::Delivery;
 use crate::signals::{self, Action, FAULTS, Handler, Mask, Timer};
 use crate::{Context, ThisProcess};

@@ -5,8 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::cause::Cause;
 use super::{death, threads};
+use crate::cause::Cause;
 use crate::signals::entry::Delivery;
 use crate::signals::{self, Action};
 use crate::space::local::Access;

@@ -129,8 +129,8 @@ pub(crate) fn find(address: u64) -> Option<Found> {
 pub(super) fn insert(code: Range<u64>, record: &[u64]) -> Result<(), RegistrationError> {
     let mut writer = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
     let mut links = [&HEAD[0]; LEVELS];
-    // SAFETY: This is the writer.
     if let Some(other) =
+        // SAFETY: This is the writer.
         unsafe { descend(code.end - 1, |level, link| links[level] = link).as_ref() }
         && other.code.end > code.start
     {

@@ -120,8 +120,8 @@ extern "C" fn run_on_spare(delivery: usize) {
     let delivery = unsafe { &mut *(delivery as *mut Delivery) };
     let (run, was_on_alternate) = (delivery.run, delivery.room_on_alternate_stack().is_some());
     delivery.next = super::keeping_errno(|| {
-        // SAFETY: No stack is involved.
         if was_on_alternate {
+            // SAFETY: No stack is involved.
             unsafe { stacks::with_alternate(&NO_ALTERNATE, || run(delivery)) }
         } else {
             run(delivery)
