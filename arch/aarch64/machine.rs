@@ -326,3 +326,62 @@ pub(crate) fn rewind_trap(
         _ => false,
     }
 }
+
+#[cfg(any(feature = "crash", feature = "profile"))]
+pub(crate) fn interrupted_sp(ucontext: &libc::ucontext_t) -> usize {
+    ucontext.uc_mcontext.sp as usize
+}
+
+/// Here the registers are inside the `ucontext_t`, and move with it.
+///
+/// # Safety
+///
+/// `ucontext` must be in a writable copy of a signal's frame.
+#[cfg(any(feature = "crash", feature = "profile"))]
+pub(crate) unsafe fn note_moved_signal_frame(_ucontext: *mut libc::ucontext_t, _distance: isize) {}
+
+/// Calls a signal handler. To an unwinder, the kernel has called it with this signal frame.
+///
+/// # Safety
+///
+/// The first three arguments must be fit for the `handler`.
+// SAFETY: The body follows the C ABI.
+#[cfg(any(feature = "crash", feature = "profile"))]
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_handler(
+    signal: libc::c_int,
+    info: *mut libc::siginfo_t,
+    ucontext: *mut libc::ucontext_t,
+    handler: usize,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-32]!",
+        ".cfi_def_cfa_offset 32",
+        ".cfi_offset x30, -24",
+        "stp x19, x20, [sp, #16]",
+        ".cfi_offset x19, -16",
+        ".cfi_offset x20, -8",
+        "mov x19, x1",
+        "adr x20, 2f",
+        ".cfi_remember_state",
+        ".cfi_def_cfa x19, 0",
+        ".cfi_register x30, x20",
+        ".cfi_undefined x19",
+        ".cfi_undefined x20",
+        "blr x3",
+        ".cfi_restore_state",
+        "ldp x19, x20, [sp, #16]",
+        "ldp x29, x30, [sp], #32",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x19",
+        ".cfi_restore x20",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        // Never run: unwinders know a signal's frame by the call of `rt_sigreturn` that it returns to.
+        "nop",
+        "2: mov x8, #139",
+        "svc #0",
+    )
+}

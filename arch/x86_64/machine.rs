@@ -268,3 +268,54 @@ pub(crate) fn rewind_trap(
     };
     true
 }
+
+#[cfg(any(feature = "crash", feature = "profile"))]
+pub(crate) fn interrupted_sp(ucontext: &libc::ucontext_t) -> usize {
+    ucontext.uc_mcontext.gregs[libc::REG_RSP as usize] as usize
+}
+
+/// Mends the pointer that leads from one part of a signal's frame to another.
+///
+/// # Safety
+///
+/// `ucontext` must be in a writable copy of that frame.
+#[cfg(any(feature = "crash", feature = "profile"))]
+pub(crate) unsafe fn note_moved_signal_frame(ucontext: *mut libc::ucontext_t, distance: isize) {
+    // SAFETY: The caller vouches for it.
+    let state = unsafe { &mut (*ucontext).uc_mcontext.fpregs };
+    if !state.is_null() {
+        *state = state.wrapping_byte_offset(distance);
+    }
+}
+
+/// Calls a signal handler. To an unwinder, the kernel has called it with this signal frame.
+///
+/// # Safety
+///
+/// The first three arguments must be fit for the `handler`.
+// SAFETY: The body follows the C ABI.
+#[cfg(any(feature = "crash", feature = "profile"))]
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_handler(
+    signal: libc::c_int,
+    info: *mut libc::siginfo_t,
+    ucontext: *mut libc::ucontext_t,
+    handler: usize,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbx",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbx, -16",
+        "mov rbx, rdx",
+        // The kernel has put its return address just under the context.
+        ".cfi_def_cfa rbx, 0",
+        ".cfi_undefined rbx",
+        "call rcx",
+        "pop rbx",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbx",
+        "ret",
+        ".cfi_endproc",
+    )
+}

@@ -11,7 +11,7 @@ use crate::walkers::{LIBGCC, MAX_FRAMES, Walker};
 pub const SOURCES: [&str; 4] = [
     include_str!("../../src/cursor.rs"),
     include_str!("../../src/cfi/program.rs"),
-    include_str!("../../src/names/index.rs"),
+    include_str!("../../src/elf/symbols.rs"),
     include_str!("stack.rs"),
 ];
 

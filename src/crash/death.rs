@@ -41,6 +41,12 @@ pub(super) fn postpone(delivery: &mut Delivery) {
     send_again(delivery.info());
 }
 
+/// A signal that has come during the report would otherwise go first, and could end the process in
+/// another way.
+pub(super) fn block_pending_on_return(delivery: &mut Delivery) {
+    block_on_return(delivery, Mask::pending().without(delivery.signal));
+}
+
 fn block_on_return(delivery: &mut Delivery, signals: Mask) {
     delivery.mask().or(signals).store(&mut delivery.ucontext_mut().uc_sigmask);
 }
@@ -64,7 +70,10 @@ pub(super) fn step_aside(settings: &Settings, ours: Handler, delivery: &mut Deli
     let is_first_process = std::process::id() == 1;
     let is_ignored =
         earlier.address() == libc::SIG_IGN || (is_first_process && !earlier.has_handler());
-    if is_ignored && !is_forced && !(signal == libc::SIGABRT && is_own_doing(&info)) {
+    // A handler that came after ours has called it, and has its own plans for a signal like SIGTERM.
+    let is_taken_over = !is_crash(signal) && Action::of(signal).is_some_and(|now| !now.is(ours));
+    let is_abort = signal == libc::SIGABRT && is_own_doing(&info);
+    if is_taken_over || (is_ignored && !is_forced && !is_abort) {
         return super::threads::stop_lingering();
     }
     if is_crash(signal) {
@@ -72,10 +81,12 @@ pub(super) fn step_aside(settings: &Settings, ours: Handler, delivery: &mut Deli
     }
     // The kernel does not let a program ignore a fault.
     if is_forced && !earlier.has_handler() { Action::default() } else { earlier }.set(signal);
+    let will_kill = is_crash(signal) && !earlier.has_handler() && (is_forced || !is_ignored);
     if Cause::new(&info, &Context::from_signal(delivery.ucontext())).is_overflow() {
-        // Any that has come during the report would find no room, and the kernel would then kill
-        // the process in its own way.
+        // No signal would find room, and the kernel would then kill the process in its own way.
         block_on_return(delivery, Mask::all_but(&FAULTS));
+    } else if will_kill {
+        block_pending_on_return(delivery);
     }
 
     let code_at = |address: u64| ThisProcess::read_word(address).ok();

@@ -1,7 +1,7 @@
 //! Files, for a process that may have no descriptor left and nobody who reads its output.
 
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -43,20 +43,20 @@ impl Status {
 /// The descriptor to which reports go. Programs close all of theirs, and get the same numbers for
 /// other files, so it is checked before each write.
 pub(super) struct KeptFile {
-    descriptor: OwnedFd,
+    number: RawFd,
     /// With the signal that it raises for I/O.
     identity: OnceLock<Option<(Status, i64)>>,
 }
 
 impl KeptFile {
     pub fn new(descriptor: OwnedFd) -> Self {
-        Self { descriptor, identity: OnceLock::new() }
+        Self { number: descriptor.into_raw_fd(), identity: OnceLock::new() }
     }
 
     /// A new file can get the inode of a deleted one, so this marks the open file itself. Naming
     /// the signal that is the default anyway changes nothing else.
     pub fn mark(&self) {
-        let descriptor = self.descriptor.as_raw_fd();
+        let descriptor = self.number;
         if matches!(signals::io_signal(descriptor, None), Ok(0)) {
             let _ = signals::io_signal(descriptor, Some(libc::SIGIO));
         }
@@ -67,9 +67,39 @@ impl KeptFile {
 
     /// `None` if the program has closed it.
     pub fn descriptor(&self) -> Option<RawFd> {
-        let (descriptor, (status, mark)) = (self.descriptor.as_raw_fd(), (*self.identity.get()?)?);
+        let (descriptor, (status, mark)) = (self.number, (*self.identity.get()?)?);
         (status.is_same_file(descriptor) && signals::io_signal(descriptor, None).ok() == Some(mark))
             .then_some(descriptor)
+    }
+}
+
+impl Drop for KeptFile {
+    fn drop(&mut self) {
+        if self.identity.get().is_none() || self.descriptor().is_some() {
+            // SAFETY: It is still the descriptor that we were given.
+            unsafe { libc::close(self.number) };
+        }
+    }
+}
+
+/// For a thread of ours that has a table of descriptors of its own, and is about to die: gives it
+/// the program's standard streams and the report's `file`, under their numbers.
+pub(super) fn import_programs(file: Option<&KeptFile>) {
+    /// Those that [`standard_error`] looks at.
+    const LOW_NUMBERS: RawFd = 64;
+    let wanted = (0..3).chain(file.map(|file| file.number));
+    // SAFETY: No memory is involved, and the thread has no more use for its own descriptors.
+    unsafe {
+        (0..LOW_NUMBERS).for_each(|number| _ = libc::close(number));
+        for number in wanted {
+            let process = libc::syscall(libc::SYS_pidfd_open, std::process::id(), 0) as RawFd;
+            let copy = libc::syscall(libc::SYS_pidfd_getfd, process, number, 0) as RawFd;
+            libc::close(process);
+            if copy != number {
+                libc::dup2(copy, number);
+                libc::close(copy);
+            }
+        }
     }
 }
 
@@ -109,8 +139,8 @@ pub(super) fn standard_error() -> Option<RawFd> {
         input.kind != libc::S_IFCHR && old_input.is_some_and(|old| old.file != input.file)
     });
     let is_like_a_log = appends || now.flags & libc::O_ACCMODE == libc::O_WRONLY;
-    let has_closed_all = reserved().is_none();
-    let is_meant = is_duplicate || !has_closed_all || (is_like_a_log && !has_lost_input);
+    let is_like_a_journal = now.kind == libc::S_IFSOCK && reserved().is_some();
+    let is_meant = is_duplicate || (!has_lost_input && (is_like_a_log || is_like_a_journal));
     is_meant.then_some(ERRORS)
 }
 
@@ -126,7 +156,7 @@ fn reserve() {
         };
         match libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, lowest) {
             // In the place of a closed standard stream, it would soak up that stream's output.
-            -1 if file.as_raw_fd() > 2 => std::os::fd::IntoRawFd::into_raw_fd(file),
+            -1 if file.as_raw_fd() > 2 => file.into_raw_fd(),
             number => number,
         }
     };

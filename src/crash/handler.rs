@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::error::InstallError;
 use super::report::{Limits, Occasion, Request};
@@ -9,7 +10,7 @@ use super::session::{self, Turn};
 use super::settings::Settings;
 use super::{death, descriptors, memory, message, recovery, threads};
 use crate::signals::entry::{self, Delivery, Next};
-use crate::signals::{Action, Mask};
+use crate::signals::{self, Action, Mask};
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
@@ -58,7 +59,7 @@ fn on_signal(delivery: &mut Delivery) -> Next {
     }
     let earlier = settings.earlier_action(signal);
     let is_shared = death::is_crash(signal) && earlier.has_handler();
-    let is_sequel = death::is_crash(signal) && recovery::is_sequel(delivery);
+    let is_sequel = death::is_crash(signal) && recovery::is_sequel(delivery, earlier.has_handler());
     if is_shared && !is_sequel && recovery::is_likely(delivery, settings.earlier_handlers_go_first)
     {
         return call_earlier_handler(settings, delivery, NOT_REPORTED);
@@ -85,6 +86,9 @@ fn report(settings: &Settings, delivery: &Delivery) -> bool {
         // Another thread's crash has just been reported, and should be the one to end the process.
         threads::linger();
     }
+    if signals::OUR_THREADS[1].load(Relaxed) == signals::thread_id() {
+        descriptors::import_programs(settings.destination.file());
+    }
     if !(is_fatal && death::is_dying()) {
         turn.report(&Request {
             occasion: Occasion::Signal { info, ucontext, is_fatal },
@@ -107,11 +111,13 @@ fn call_earlier_handler(settings: &Settings, delivery: &mut Delivery, stage: u64
         // Another thread has had its one use. The fault will come again.
         return Next::Return;
     }
-    Next::Call(earlier.address(), delivery.mask().or(earlier.blocks(signal)))
+    // Signals that have come during a report would have been too late without it.
+    let late = if stage == REPORTED { Mask::pending() } else { Mask(0) };
+    delivery.pass_to(&earlier, late)
 }
 
 /// A handler that does not want a signal says so by changing the signal's action.
-fn after_earlier_handler(settings: &Settings, delivery: &Delivery) {
+fn after_earlier_handler(settings: &Settings, delivery: &mut Delivery) {
     let (signal, is_reported) = (delivery.signal, delivery.state & REPORTED != 0);
     let (before, now) =
         ((delivery.state >> STAGE_BITS) as usize, Action::of(signal).unwrap_or(Action::default()));
@@ -128,8 +134,14 @@ fn after_earlier_handler(settings: &Settings, delivery: &Delivery) {
         }
         if !now.has_handler() {
             death::uninstall(settings, handle);
+            if death::is_from_instruction(delivery.info()) && signal != libc::SIGTRAP {
+                death::block_pending_on_return(delivery);
+            }
         }
-    } else if is_reported && death::is_from_instruction(delivery.info()) {
+    } else if is_reported
+        && death::is_from_instruction(delivery.info())
+        && settings.earlier_action(signal).has_handler()
+    {
         recovery::note_recovery();
     }
 }

@@ -8,9 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::descriptors;
+use super::descriptors::{self, KeptFile};
 use super::error::InstallError;
-use crate::signals::{Mask, check};
+use crate::signals::{Action, Mask, check};
 
 pub(super) struct Helper {
     /// The environment is copied too, since a crash may have damaged the process's own.
@@ -60,19 +60,23 @@ impl Helper {
     /// Writes its answer to `input` into `answer`, and returns the length. Signal-safe.
     pub fn run(&self, mut input: &[u8], answer: &mut [u8]) -> (usize, io::Result<()>) {
         let (start, mut len) = (Instant::now(), 0);
-        let mut converse = |socket: UnixStream| loop {
+        let mut converse = |file: KeptFile| loop {
             let left = self.limit.checked_sub(start.elapsed()).ok_or(ErrorKind::TimedOut)?;
             let events = libc::POLLIN | if input.is_empty() { 0 } else { libc::POLLOUT };
-            descriptors::wait_for(socket.as_raw_fd(), events, left);
+            // After a dump the program runs again, and may close it.
+            let current = || file.descriptor().ok_or(ErrorKind::BrokenPipe);
+            descriptors::wait_for(current()?, events, left);
+            let socket = current()?;
             if !input.is_empty()
-                && let Ok(sent) = descriptors::write(socket.as_raw_fd(), input)
+                && let Ok(sent) = descriptors::write(socket, input)
             {
                 input = &input[sent..];
                 if input.is_empty() {
-                    socket.shutdown(std::net::Shutdown::Write)?;
+                    // SAFETY: No memory is involved.
+                    check(unsafe { libc::shutdown(socket, libc::SHUT_WR) })?;
                 }
             }
-            match descriptors::read(socket.as_raw_fd(), &mut answer[len..]) {
+            match descriptors::read(socket, &mut answer[len..]) {
                 Ok(0) if len == 0 => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(0) => return Ok(()),
                 Ok(more) => len += more,
@@ -83,12 +87,17 @@ impl Helper {
         };
         let outcome = self.spawn().and_then(|(child, socket)| {
             let outcome = converse(socket);
-            // SAFETY: No memory is involved, and nobody else knows of the child.
+            // SAFETY: No memory is involved.
             unsafe {
-                if outcome.is_err() {
-                    libc::kill(child, libc::SIGKILL);
+                let wait =
+                    |flags: c_int| libc::syscall(libc::SYS_wait4, child, 0usize, flags, 0usize);
+                // The program may have reaped it, and its ID would then be free for another.
+                if wait(libc::WNOHANG) == 0 {
+                    if outcome.is_err() {
+                        libc::kill(child, libc::SIGKILL);
+                    }
+                    wait(0);
                 }
-                libc::syscall(libc::SYS_wait4, child, 0usize, libc::__WALL, 0usize);
             }
             outcome
         });
@@ -96,7 +105,7 @@ impl Helper {
     }
 
     /// Unlike `fork`, this runs no handler of the C library's, and copies no memory.
-    fn spawn(&self) -> io::Result<(libc::pid_t, UnixStream)> {
+    fn spawn(&self) -> io::Result<(libc::pid_t, KeptFile)> {
         #[repr(align(16))]
         struct Stack([u8; 64 << 10]);
         extern "C" fn execute(argument: *mut c_void) -> c_int {
@@ -106,6 +115,11 @@ impl Helper {
                 (0..3).for_each(|stream| _ = libc::dup2(socket, stream));
                 let [arguments, environment] = [&helper.arguments, &helper.environment]
                     .map(|strings| strings.addresses.as_ptr().cast::<*const c_char>());
+                // No handler of the program's may run here, in its memory.
+                for signal in 1..=libc::SIGRTMAX() {
+                    Action::default().set(signal);
+                }
+                Mask(0).set();
                 libc::execve(*arguments, arguments, environment);
                 libc::_exit(127)
             }
@@ -117,7 +131,7 @@ impl Helper {
         ours.set_nonblocking(true)?;
         let (mut stack, mut argument) = (Stack([0; 64 << 10]), (self, theirs.as_raw_fd()));
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: The child has that stack to itself, and with all signals blocked runs nothing else.
+        // SAFETY: The child has that stack to itself, and runs nothing else.
         let child = Mask(u64::MAX).during(|| unsafe {
             check(libc::clone(
                 execute,
@@ -126,6 +140,8 @@ impl Helper {
                 (&raw mut argument).cast(),
             ))
         })?;
+        let ours = KeptFile::new(ours.into());
+        ours.mark();
         Ok((child as libc::pid_t, ours))
     }
 }

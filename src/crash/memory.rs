@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::io;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::signals::stacks::{self, GuardedMemory, NO_ALTERNATE};
 
@@ -20,8 +20,10 @@ pub(super) struct Workspace(usize);
 pub(super) fn workspace() -> io::Result<Workspace> {
     static START: AtomicUsize = AtomicUsize::new(0);
     stacks::map_spares()?;
-    GuardedMemory::once(&START, || GuardedMemory::new(REPORT_STACK + ALTERNATE_STACK + TEXT))
-        .map(Workspace)
+    let map = || GuardedMemory::new(REPORT_STACK + ALTERNATE_STACK + TEXT);
+    let workspace = Workspace(GuardedMemory::once(&START, map)?);
+    stacks::REPORTS_ALTERNATE.store(workspace.stack_top(), Relaxed);
+    Ok(workspace)
 }
 
 impl Workspace {
@@ -48,13 +50,16 @@ fn alternate_at(start: usize) -> libc::stack_t {
     libc::stack_t { ss_sp: start as *mut c_void, ss_flags: 0, ss_size: ALTERNATE_STACK }
 }
 
-struct ThreadStack(GuardedMemory);
+struct ThreadStack(Option<GuardedMemory>);
 
 impl Drop for ThreadStack {
     fn drop(&mut self) {
-        if stacks::alternate().ss_sp as usize == self.0.start {
-            // SAFETY: No stack is involved.
-            let _ = unsafe { stacks::set_alternate(&NO_ALTERNATE) };
+        let current = stacks::alternate().ss_sp as usize;
+        let is_installed = self.0.as_ref().is_some_and(|memory| memory.start == current);
+        // SAFETY: No stack is involved.
+        if is_installed && unsafe { stacks::set_alternate(&NO_ALTERNATE) }.is_err() {
+            // A handler that is running on it has called `exit`.
+            std::mem::forget(self.0.take());
         }
     }
 }
@@ -62,7 +67,8 @@ impl Drop for ThreadStack {
 /// Gives this thread a stack for signal handlers, unless it has one, so that an overflow of its
 /// own can be reported. It is freed when the thread ends.
 ///
-/// Threads that a Rust program starts have one, and those that C code starts do not.
+/// Threads that a Rust program starts have one, and those that C code starts do not: see
+/// [`alternate_stack_for_each_thread!`](crate::crash::alternate_stack_for_each_thread).
 /// Not signal-safe.
 pub fn install_alternate_stack() -> io::Result<()> {
     thread_local! {
@@ -71,8 +77,8 @@ pub fn install_alternate_stack() -> io::Result<()> {
     if stacks::alternate().ss_flags & libc::SS_DISABLE == 0 {
         return Ok(());
     }
-    let stack = ThreadStack(GuardedMemory::new(ALTERNATE_STACK)?);
-    let description = alternate_at(stack.0.start);
+    let memory = GuardedMemory::new(ALTERNATE_STACK)?;
+    let (description, stack) = (alternate_at(memory.start), ThreadStack(Some(memory)));
     STACK.try_with(|own| own.replace(Some(stack))).map_err(io::Error::other)?;
     // SAFETY: The stack stays until the thread ends, and is taken out of use before it goes.
     unsafe { stacks::set_alternate(&description) }

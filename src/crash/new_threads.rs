@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// `pthread_exit` unwinds through it.
-type Start = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+type Start = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 type Create =
     unsafe extern "C" fn(*mut libc::pthread_t, *const c_void, Start, *mut c_void) -> c_int;
 
@@ -52,8 +51,10 @@ pub unsafe fn __create_thread(
         let Some(create) = std::mem::transmute::<usize, Option<Create>>(NEXT.load(Relaxed)) else {
             return libc::ENOSYS;
         };
-        let task =
-            Box::into_raw(Box::new((std::mem::transmute::<*const c_void, Start>(start), argument)));
+        let task = Box::into_raw(Box::new(Task(
+            std::mem::transmute::<*const c_void, Start>(start),
+            argument,
+        )));
         let status = create(thread.cast(), attributes, begin, task.cast());
         if status != 0 {
             drop(Box::from_raw(task));
@@ -62,9 +63,14 @@ pub unsafe fn __create_thread(
     }
 }
 
-unsafe extern "C-unwind" fn begin(task: *mut c_void) -> *mut c_void {
+#[repr(C)]
+struct Task(Start, *mut c_void);
+
+/// `pthread_exit` unwinds through this, so it calls nothing that would give it a landing pad.
+/// Declaring that it unwinds would keep the crate out of programs that abort on a panic.
+unsafe extern "C" fn begin(task: *mut c_void) -> *mut c_void {
     #[inline(never)]
-    unsafe fn prepare(task: *mut c_void) -> (Start, *mut c_void) {
+    unsafe extern "C" fn prepare(task: *mut c_void) -> Task {
         // Without one, the thread is only as it would have been.
         let _ = super::memory::install_alternate_stack();
         // SAFETY: `__create_thread` made the box for this thread.
@@ -72,7 +78,7 @@ unsafe extern "C-unwind" fn begin(task: *mut c_void) -> *mut c_void {
     }
     // SAFETY: It is the program's own function and argument. This frame has nothing to drop.
     unsafe {
-        let (start, argument) = prepare(task);
+        let Task(start, argument) = prepare(task);
         start(argument)
     }
 }

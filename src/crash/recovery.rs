@@ -15,10 +15,10 @@ use crate::{Context, Module, ThisProcess, UnwindCursor, sys};
 /// The first addresses of the modules in which a reported fault has been survived.
 static RECOVERING: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
-/// The fault that was last reported and passed on: its thread, or zero, and its `ucontext_t`,
+/// The fault that was last reported and passed on: its thread, or zero, and its stack pointer,
 /// instruction and module.
 static THREAD: AtomicU64 = AtomicU64::new(0);
-static UCONTEXT: AtomicU64 = AtomicU64::new(0);
+static SP: AtomicU64 = AtomicU64::new(0);
 static IP: AtomicU64 = AtomicU64::new(0);
 static MODULE: AtomicU64 = AtomicU64::new(0);
 
@@ -69,7 +69,7 @@ pub(super) fn note_report(delivery: &Delivery) {
     } else {
         None
     };
-    UCONTEXT.store(context.ucontext, Relaxed);
+    SP.store(UnwindCursor::new(&context).sp(), Relaxed);
     IP.store(context.pc().address, Relaxed);
     MODULE.store(module.unwrap_or(0), Relaxed);
     THREAD.store(signals::thread_id().into(), Relaxed);
@@ -87,8 +87,9 @@ pub(super) fn note_recovery() {
     threads::stop_lingering();
 }
 
-/// Whether the signal comes from the handler that has a reported one, as when that aborts.
-pub(super) fn is_sequel(delivery: &Delivery) -> bool {
+/// Whether the signal comes from the handler that has a reported one, as when that aborts, or is the
+/// same fault again with no handler left.
+pub(super) fn is_sequel(delivery: &Delivery, has_handler: bool) -> bool {
     const MAX_FRAMES: usize = 256;
     let thread = THREAD.load(Relaxed);
     if thread != u64::from(signals::thread_id()) {
@@ -97,12 +98,14 @@ pub(super) fn is_sequel(delivery: &Delivery) -> bool {
         }
         return false;
     }
-    let reported = (UCONTEXT.load(Relaxed), IP.load(Relaxed));
+    let reported = (SP.load(Relaxed), IP.load(Relaxed));
+    if !has_handler && Context::from_signal(delivery.ucontext()).pc().address == reported.1 {
+        return true;
+    }
     let is_inside = ThisProcess::with_suspect_heap(|| {
         let mut cursor = UnwindCursor::new(&Context::from_signal(delivery.ucontext()));
-        let mut callers = std::iter::from_fn(|| {
-            (cursor.step() == Ok(true)).then(|| (cursor.frame.ucontext, cursor.ip()))
-        });
+        let mut callers =
+            std::iter::from_fn(|| (cursor.step() == Ok(true)).then(|| (cursor.sp(), cursor.ip())));
         callers.by_ref().take(MAX_FRAMES).any(|caller| caller == reported)
     });
     if !is_inside {

@@ -139,12 +139,13 @@ fn supervise(request: &Request<'_>, workspace: Workspace) {
         others.release(request.is_fatal());
     });
     drop(watchdog);
-    if !programs_action.has_handler() {
-        // Ignoring it discards it wherever it is still pending.
-        Action::ignore().replace(handle_thread_signal, threads::SIGNAL);
+    if Action::of(threads::SIGNAL).is_some_and(|action| action.is(handle_thread_signal)) {
+        if !programs_action.has_handler() {
+            // Ignoring it discards it wherever it is still pending.
+            Action::ignore().set(threads::SIGNAL);
+        }
         programs_action.set(threads::SIGNAL);
     }
-    programs_action.replace(handle_thread_signal, threads::SIGNAL);
 }
 
 /// Installs our handler for the signal that asks threads, and returns the action that it had.
@@ -180,7 +181,8 @@ extern "C" fn attempt(body: &&dyn Fn(), failure: &Cell<Option<&'static str>>) {
         ESCAPE.store(&raw mut escape, SeqCst);
     }
     let allowed = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, threads::SIGNAL];
-    Mask::all_but(&allowed).during(body);
+    // An earlier handler may have raised its signal again, which must not end the process yet.
+    Mask::all_but(&allowed).or(Mask::pending().without(threads::SIGNAL)).during(body);
     ESCAPE.store(null_mut(), SeqCst);
 }
 

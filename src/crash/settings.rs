@@ -61,9 +61,11 @@ impl Settings {
 impl Destination {
     /// Call this once it is sure to be used.
     pub fn claim(&self) {
-        if let Self::File(file) = self {
-            file.mark();
-        }
+        self.file().inspect(|file| file.mark());
+    }
+
+    pub fn file(&self) -> Option<&KeptFile> {
+        if let Self::File(file) = self { Some(file) } else { None }
     }
 
     pub fn sink(&self) -> Sink<'_> {

@@ -99,7 +99,8 @@ pub(super) fn stop(is_wanted: bool) -> Others {
         Others { threads: ArrayVec::new(), gap: None, round, asked_at: Instant::now() };
     let own = signals::thread_id();
     let note = |thread: OwnThread| {
-        if thread.id != own && others.threads.try_push(thread).is_err() {
+        let is_ours = signals::OUR_THREADS.iter().any(|id| id.load(Relaxed) == thread.id);
+        if thread.id != own && !is_ours && others.threads.try_push(thread).is_err() {
             others.gap = Some("there are too many to list");
         }
     };

@@ -4,11 +4,13 @@
 //! from there, or must not keep a spare stack from others: waiting, and calling another handler.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicU32;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::stacks::{self, NO_ALTERNATE, Spare};
-use super::{FAULTS, Handler, Mask};
+use super::{Action, FAULTS, Handler, Mask};
 use crate::arch::machine;
+use crate::sys;
 
 /// A signal that is being handled.
 pub(crate) struct Delivery {
@@ -29,6 +31,8 @@ pub(crate) enum Next {
     Wait(&'static AtomicU32, u32),
     /// The signal handler at this address is called with this mask. Ours runs again if that returns.
     Call(usize, Mask),
+    /// Likewise, but on the stack that the signal has interrupted, under this address.
+    CallUnder(usize, Mask, usize),
 }
 
 impl Delivery {
@@ -60,6 +64,38 @@ impl Delivery {
         let room = self.ucontext.addr().wrapping_sub(stack.ss_sp.addr());
         (room < stack.ss_size).then_some(room)
     }
+
+    #[inline(always)]
+    fn is_on_reports_stack(&self) -> bool {
+        self.ucontext().uc_stack.ss_sp.addr() == stacks::REPORTS_ALTERNATE.load(Relaxed)
+    }
+
+    /// Has the handler of `action` called as the kernel would have, with `also_blocked` too.
+    pub fn pass_to(&self, action: &Action, also_blocked: Mask) -> Next {
+        /// The red zone of x86-64.
+        const KEPT_UNDER_SP: usize = 128;
+        let mask = self.mask().or(action.blocks(self.signal)).or(also_blocked);
+        let (stack, sp) = (&self.ucontext().uc_stack, machine::interrupted_sp(self.ucontext()));
+        let has_changed_stack = self.room_on_alternate_stack().is_some()
+            && sp.wrapping_sub(stack.ss_sp.addr()) > stack.ss_size;
+        if has_changed_stack && !action.has_flag(libc::SA_ONSTACK) {
+            let used = self.used_alternate_stack();
+            // The floating-point state is aligned.
+            let copy = (sp.wrapping_sub(KEPT_UNDER_SP + used.len() + 64) & !63) + used.start % 64;
+            if sys::is_readable(copy.wrapping_sub(1024) as u64) {
+                return Next::CallUnder(action.address(), mask, copy);
+            }
+        }
+        Next::Call(action.address(), mask)
+    }
+
+    /// The part that holds the signal's frame and that of [`enter`].
+    fn used_alternate_stack(&self) -> Range<usize> {
+        const FRAME_OF_ENTER: usize = 2048;
+        let stack = &self.ucontext().uc_stack;
+        let lowest = std::ptr::from_ref(self).addr().saturating_sub(FRAME_OF_ENTER);
+        lowest.max(stack.ss_sp.addr())..stack.ss_sp.addr() + stack.ss_size
+    }
 }
 
 /// Runs a handler on a spare stack, with errno kept and every signal blocked but faults. If none is
@@ -76,13 +112,14 @@ pub(crate) unsafe fn enter(
     run: fn(&mut Delivery) -> Next,
     may_be_lost: bool,
 ) {
-    const BLOCKED: Mask = Mask(!Mask::of(&FAULTS).0);
     let mut delivery =
         Delivery { signal, info, ucontext: ucontext.cast(), state: 0, run, next: Next::Return };
     // The kernel has blocked most, unless a handler that was installed later is calling ours.
     let old_mask = BLOCKED.block();
     loop {
-        if let Some(spare) = Spare::take() {
+        if delivery.is_on_reports_stack() {
+            run_on_spare(&raw mut delivery as usize);
+        } else if let Some(spare) = Spare::take() {
             // SAFETY: That stack is ours until `spare` is dropped.
             unsafe {
                 machine::call_on_stack(&raw mut delivery as usize, run_on_spare, spare.top())
@@ -108,12 +145,41 @@ pub(crate) unsafe fn enter(
                 };
                 BLOCKED.block();
             }
+            // SAFETY: Nothing uses the interrupted stack under that address.
+            Next::CallUnder(_, _, copy) => unsafe {
+                machine::call_on_stack(&raw mut delivery as usize, call_with_copy, copy & !15);
+            },
         }
     }
     old_mask.set();
 }
 
+const BLOCKED: Mask = Mask(!Mask::of(&FAULTS).0);
 static NEVER_CHANGES: AtomicU32 = AtomicU32::new(0);
+
+/// The kernel takes the alternate stack to be free while the handler runs, and the handler may leave
+/// by `longjmp`. So it gets a copy of what is there, which goes back if it returns.
+extern "C" fn call_with_copy(delivery: usize) {
+    // SAFETY: `enter` passed this. The reference is not used after this statement.
+    let (&Delivery { signal, info, ucontext, next, .. }, used) = unsafe {
+        let delivery = &*(delivery as *const Delivery);
+        (delivery, delivery.used_alternate_stack())
+    };
+    let Next::CallUnder(handler, mask, copy) = next else { return };
+    let distance = copy.wrapping_sub(used.start) as isize;
+    let (info, ucontext) =
+        (info.wrapping_byte_offset(distance), ucontext.wrapping_byte_offset(distance));
+    // SAFETY: `pass_to` left room for the copy above this frame, and it is a signal handler.
+    unsafe {
+        std::ptr::copy_nonoverlapping(used.start as *const u8, copy as *mut u8, used.len());
+        machine::note_moved_signal_frame(ucontext, distance);
+        mask.set();
+        machine::call_handler(signal, info, ucontext, handler);
+        BLOCKED.block();
+        machine::note_moved_signal_frame(ucontext, -distance);
+        std::ptr::copy_nonoverlapping(copy as *const u8, used.start as *mut u8, used.len());
+    }
+}
 
 extern "C" fn run_on_spare(delivery: usize) {
     // SAFETY: `enter` passed this, and waits.

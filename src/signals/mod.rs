@@ -7,6 +7,7 @@ pub(crate) mod stacks;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::ptr::null;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use crate::arch::machine;
@@ -15,6 +16,10 @@ pub(crate) use crate::sys::thread_id;
 /// The signals that an instruction can raise. Blocking one only makes it fatal.
 pub(crate) const FAULTS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+
+/// The profiler's two threads, or zeros. They take no signal but their own faults. The second has a
+/// table of descriptors of its own.
+pub(crate) static OUR_THREADS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
@@ -120,6 +125,18 @@ impl Mask {
 
     pub fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    /// The signals that wait for this thread to unblock them.
+    pub fn pending() -> Self {
+        let mut pending = Self(0);
+        // SAFETY: The kernel writes one word.
+        unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, size_of::<Self>()) };
+        pending
+    }
+
+    pub fn without(self, signal: c_int) -> Self {
+        Self(self.0 & !Self::of(&[signal]).0)
     }
 
     pub fn contains(self, signal: c_int) -> bool {

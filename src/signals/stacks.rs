@@ -61,6 +61,10 @@ static SPARES: AtomicUsize = AtomicUsize::new(0);
 /// A bit for each spare stack that a handler is on.
 static IN_USE: AtomicU32 = AtomicU32::new(0);
 
+/// The start of the alternate stack of a thread that writes a report. Its handlers need no spare,
+/// since threads that wait for the report may have them all.
+pub(crate) static REPORTS_ALTERNATE: AtomicUsize = AtomicUsize::new(usize::MAX);
+
 /// Call this before installing a handler that needs a [`Spare`].
 pub(crate) fn map_spares() -> io::Result<()> {
     let map = || {

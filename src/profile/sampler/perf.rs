@@ -30,8 +30,8 @@ unsafe fn adopt(status: impl Into<i64>) -> io::Result<File> {
     check(status).map(|descriptor| unsafe { File::from_raw_fd(descriptor as RawFd) })
 }
 
-/// Gives the calling thread an empty table of descriptors.
-fn leave_programs_descriptors() -> io::Result<()> {
+/// Gives the calling thread an empty table of descriptors, for good.
+pub(super) fn leave_programs_descriptors() -> io::Result<()> {
     // SAFETY: Only this thread's new copies are closed, and it owns none of them.
     unsafe {
         // From Linux 5.9.
@@ -123,9 +123,8 @@ pub(super) enum Notice {
 }
 
 impl Notices {
-    /// Takes the calling thread out of the program's table of descriptors, for good.
+    /// For a thread that has left the program's table of descriptors.
     pub fn new() -> io::Result<Self> {
-        leave_programs_descriptors()?;
         let mask = Mask::of(&[WAKE_SIGNAL]);
         // SAFETY: The kernel only reads the mask, and both descriptors are new.
         let (epoll, wake) = unsafe {

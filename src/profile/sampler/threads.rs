@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use super::accounts::{ACCOUNTS, FIRST_TIMER_ACCOUNT};
 use super::clocks::{Measure, is_alive};
 use super::handler::Service;
-use super::perf::{ClockEvent, Notice, Notices, Ring};
+use super::perf::{self, ClockEvent, Notice, Notices, Ring};
 use super::settings::{Clock, SamplerBuilder, StartError};
 use crate::Error;
 use crate::signals::{self, Timer};
@@ -56,7 +56,9 @@ impl Threads {
         service: Arc<Service>,
         parent: u32,
     ) -> Result<Self, StartError> {
-        let notices = if settings.may_use_perf_events { Notices::new().ok() } else { None };
+        let is_private = perf::leave_programs_descriptors().is_ok();
+        let notices =
+            if is_private && settings.may_use_perf_events { Notices::new().ok() } else { None };
         let mut threads = Self {
             settings,
             service,

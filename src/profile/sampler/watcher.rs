@@ -11,7 +11,7 @@ use super::handler::Service;
 use super::perf::WAKE_SIGNAL;
 use super::settings::{SamplerBuilder, StartError};
 use super::threads::Threads;
-use crate::signals::{self, FAULTS, Mask};
+use crate::signals::{self, FAULTS, Mask, OUR_THREADS};
 
 /// Between looks: short while threads are starting unannounced, and longer while none are.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -37,7 +37,9 @@ impl Watcher {
         let ((stop, stopped), (started, outcome)) = (mpsc::channel(), mpsc::channel());
         let keep = move || {
             let (parent, failed) = (signals::thread_id(), started.clone());
+            OUR_THREADS[0].store(parent, Relaxed);
             let watcher = spawn("unwind-sampler", move || {
+                OUR_THREADS[1].store(signals::thread_id(), Relaxed);
                 match Threads::new(settings, service.clone(), parent) {
                     Ok(threads) => {
                         let _ = started.send(Ok(signals::thread_id()));
@@ -51,11 +53,10 @@ impl Watcher {
                 Ok(watcher) => _ = watcher.join(),
                 Err(error) => _ = failed.send(Err(error)),
             }
+            OUR_THREADS.iter().for_each(|id| id.store(0, Relaxed));
         };
-        // Both inherit the mask, and so take none of the program's signals. A crash report may
-        // still ask them for their stacks.
-        let mask = Mask::all_but(&[&FAULTS[..], &[libc::SIGURG]].concat());
-        let parent = mask.during(|| spawn("unwind-keeper", keep))?;
+        // Both inherit the mask, and so take none of the program's signals.
+        let parent = Mask::all_but(&FAULTS).during(|| spawn("unwind-keeper", keep))?;
         match outcome.recv().unwrap_or(Err(StartError::System("start a thread", libc::EIO))) {
             Ok(id) => Ok(Self { parent, id, stop }),
             Err(error) => {
