@@ -101,7 +101,8 @@ impl ProfilerBuilder {
     }
 
     /// Has room for this many distinct stacks: 131,072 by default, and at most 16,777,216. Each
-    /// can take 650 bytes, and they share their outer frames. Once there is no more room, samples of new stacks count as dropped.
+    /// can take 650 bytes, and they share their outer frames. Once there is no more room, samples of
+    /// new stacks count as dropped.
     pub fn capacity(self, stacks: usize) -> Self {
         Self { stacks, ..self }
     }
