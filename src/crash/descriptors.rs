@@ -145,8 +145,9 @@ pub(super) fn standard_error() -> Option<RawFd> {
 }
 
 fn reserve() {
-    // A high number leaves the program those that it would have got.
-    let lowest = signals::descriptor_limits().rlim_cur.clamp(4, 256) - 1;
+    // A high number leaves the program those that it would have got. Any higher than this
+    // would make the kernel enlarge its table, and be of no use under a limit that is set later.
+    let lowest = signals::descriptor_limits().rlim_cur.clamp(4, 64) - 1;
     // SAFETY: The kernel only reads the name, and the descriptor is new.
     let number = unsafe {
         let created =

@@ -292,8 +292,8 @@ fn a_symbolizer_adds_lines_after_the_plain_report_or_is_given_up() {
 
 #[test]
 fn a_profiler_changes_neither_the_report_nor_the_end() {
-    let report =
-        check("overflow profiler", SIGABRT, &["(stack overflow)", "\"unwind-sampler\"\n#0 "]);
+    let report = check("overflow profiler", SIGABRT, &["(stack overflow)"]);
+    assert!(!report.contains("unwind-sampler"), "{report}");
     // qemu has a thread of its own.
     let silent = usize::from(process::emulator().is_some());
     assert_eq!(report.matches("did not answer").count(), silent, "{report}");

@@ -49,7 +49,7 @@ fn on_signal(delivery: &mut Delivery) -> Next {
     if let Some(service) = unsafe { CURRENT.load(SeqCst).as_ref() }
         && matches!(delivery.info().si_code, libc::SI_TIMER | libc::SI_SIGIO | POLL_IN)
         // Blocking the timers' signal turns off the events' samples too.
-        && !delivery.mask().contains(service.signal)
+        && (delivery.signal == service.signal || !delivery.mask().contains(service.signal))
     {
         // SAFETY: This only reads an integer. A timer's value and an event's descriptor share their place.
         let account = unsafe { delivery.info().si_value() }.sival_ptr as u32 as usize;
