@@ -160,6 +160,8 @@ pub struct Link {
     pub ip: Save,
     /// Not saved if the frame leaves the frame pointer alone.
     pub fp: Save,
+    /// Whether it is `from_fp`, and that points at the saved frame pointer and return address.
+    pub has_record: bool,
 }
 
 /// Where a frame has saved a register. Unlike an `Option`, it is unpacked and used without a branch.

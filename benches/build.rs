@@ -16,9 +16,12 @@ fn main() {
     }
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     let (source, object) = (Path::new("functions.c"), out.join("functions.o"));
-    let flags = ["-shared", "-fno-omit-frame-pointer", "-DFRAME_POINTERS"];
+    let (with_pointers, large) = (out.join("frame-pointers.o"), out.join("large-frames.o"));
     std::thread::scope(|scope| {
-        scope.spawn(|| compile(&flags, source, &out.join("frame-pointers.so")));
+        scope.spawn(|| {
+            compile(&["-c", "-fno-omit-frame-pointer", "-DFRAME_POINTERS"], source, &with_pointers)
+        });
+        scope.spawn(|| compile(&["-c", "-fomit-frame-pointer", "-DLOCALS=976"], source, &large));
         compile(&["-c", "-fomit-frame-pointer"], source, &object);
     });
     for number in 0..4 {
@@ -26,7 +29,7 @@ fn main() {
         compile(&["-shared", "-Wl,--build-id"], &object, &library);
     }
     for (program, copies) in [("compare", 10), ("count", 1), ("first-trace", 85)] {
-        for _ in 0..copies {
+        for object in std::iter::repeat_n(&object, copies).chain([&with_pointers, &large]) {
             println!("cargo::rustc-link-arg-bin={program}={}", object.display());
         }
     }

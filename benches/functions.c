@@ -22,9 +22,15 @@ struct step {
 #define FRAME 0
 #endif
 
+#ifdef LOCALS
+#define SIZE(n) LOCALS
+#else
+#define SIZE(n) (1 + MIX(n, 2) % 16 * 16)
+#endif
+
 #define FUNCTION(n)                                                                          \
     static void function_##n(struct step *step) {                                            \
-        char locals[1 + MIX(n, 2) % 16 * 16];                                                \
+        char locals[SIZE(n)];                                                                \
         LIVE_ACROSS_CALL(n, 0); LIVE_ACROSS_CALL(n, 1); LIVE_ACROSS_CALL(n, 2);              \
         LIVE_ACROSS_CALL(n, 3); LIVE_ACROSS_CALL(n, 4); LIVE_ACROSS_CALL(n, 5);              \
         KEEP(n % 32 == 0 ? alloca(16 + (uintptr_t)step % 64) : locals);                      \

@@ -67,6 +67,7 @@ pub use error::Error;
 pub use frame::{FoundBy, Frame, FrameLine};
 pub use names::{Module, ProcName, preload_names, proc_name};
 pub use registers::{Location, Register};
+pub use space::local::{declare_stack, withdraw_stack};
 pub use space::{CursorSpace, ThisProcess};
 pub use trace::{Trace, TraceEnd, trace, trace_from};
 

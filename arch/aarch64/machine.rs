@@ -177,30 +177,6 @@ pub(crate) unsafe fn load(address: u64) -> u64 {
     value
 }
 
-/// [`load`] from `base + offset`, without an instruction for the sum.
-///
-/// # Safety
-///
-/// As for `load`.
-#[inline(always)]
-pub(crate) unsafe fn load_indexed(base: u64, offset: u64) -> u64 {
-    let value: u64;
-    // SAFETY: The caller vouches for the address.
-    unsafe {
-        asm!("ldr {}, [{}, {}]", lateout(reg) value, in(reg) base, in(reg) offset, options(nostack, readonly, preserves_flags));
-    }
-    value
-}
-
-/// Starts loading `place` into the processor's caches.
-#[inline(always)]
-pub(crate) fn prefetch<T>(place: &T) {
-    // SAFETY: The instruction has no effect but on timing.
-    unsafe {
-        asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, readonly, preserves_flags))
-    };
-}
-
 /// Writes eight bytes that Rust may consider borrowed.
 ///
 /// # Safety

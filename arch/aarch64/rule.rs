@@ -122,6 +122,8 @@ pub(super) fn link(rule: Rule) -> Link {
         above_fp: size,
         ip: Save { is_saved: SAVES_X30.get(rule) != 0, depth: anchor },
         fp: Save { is_saved: SAVES_X29.get(rule) != 0, depth: anchor + 8 },
+        has_record: FROM_X29.get(rule) & SAVES_X29.get(rule) & SAVES_X30.get(rule) != 0
+            && anchor + 8 == size,
     }
 }
 

@@ -1,6 +1,5 @@
 //! The assembly: capturing and restoring registers, loads, stores and system calls.
 
-use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 
@@ -143,28 +142,6 @@ pub(crate) unsafe fn load(address: u64) -> u64 {
         asm!("mov {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, preserves_flags));
     }
     value
-}
-
-/// [`load`] from `base + offset`, without an instruction for the sum.
-///
-/// # Safety
-///
-/// As for `load`.
-#[inline(always)]
-pub(crate) unsafe fn load_indexed(base: u64, offset: u64) -> u64 {
-    let value: u64;
-    // SAFETY: The caller vouches for the address.
-    unsafe {
-        asm!("mov {}, [{} + {}]", lateout(reg) value, in(reg) base, in(reg) offset, options(nostack, readonly, preserves_flags));
-    }
-    value
-}
-
-/// Starts loading `place` into the processor's caches.
-#[inline(always)]
-pub(crate) fn prefetch<T>(place: &T) {
-    // SAFETY: Every x86-64 processor has the instruction, and it has no effect but on timing.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(place).cast()) };
 }
 
 /// Writes eight bytes that Rust may consider borrowed.

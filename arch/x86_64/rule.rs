@@ -55,6 +55,7 @@ pub(super) fn link(rule: Rule) -> Link {
         above_fp: 16,
         ip: Save { is_saved: true, depth: 8 },
         fp: in_slot(FRAME_POINTER.get(rule)),
+        has_record: WORDS.get(rule) == 0,
     }
 }
 

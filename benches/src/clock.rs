@@ -58,6 +58,11 @@ impl Stopwatch {
         result
     }
 
+    /// Whether it has run for over 2 ms, which no walk takes unless another task had the processor.
+    pub fn was_preempted(self) -> bool {
+        self.nanoseconds() > 2e6
+    }
+
     /// The total, without the clock's own cost.
     pub fn nanoseconds(self) -> f64 {
         (self.ticks as f64 - self.laps as f64 * CALIBRATION.overhead_ticks)

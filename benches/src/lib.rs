@@ -3,7 +3,7 @@
 pub mod chart;
 pub mod clock;
 pub mod costs;
-pub mod parser;
+pub mod programs;
 pub mod stack;
 pub mod table;
 pub mod walkers;

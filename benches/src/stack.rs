@@ -7,8 +7,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use support::fixture::Library;
+use support::fixture::{Library, Mapping};
 use support::signal;
+use unwind_cursor::{declare_stack, withdraw_stack};
 
 use crate::clock::Stopwatch;
 use crate::walkers::{MAX_FRAMES, Walker};
@@ -39,8 +40,12 @@ fn listed_by(all_functions: AllFunctions) -> &'static [Function] {
     unsafe { std::slice::from_raw_parts(all_functions(&mut count), count) }
 }
 
-/// The functions that are linked into this program.
+/// The plain functions that are linked into this program.
 pub fn linked() -> &'static [Function] {
+    &all_linked()[..all_linked().len() - 2 * FUNCTIONS]
+}
+
+fn all_linked() -> &'static [Function] {
     unsafe extern "C" {
         fn all_functions(count: &mut usize) -> *const Function;
     }
@@ -59,7 +64,26 @@ pub static IN_LIBRARIES: LazyLock<Vec<Function>> = LazyLock::new(|| {
     (0..4).flat_map(quarter).copied().collect()
 });
 
-static WITH_FRAME_POINTERS: LazyLock<&[Function]> = LazyLock::new(|| loaded("frame-pointers.so"));
+/// The linked functions of the second to last copy, which has frame pointers.
+pub fn with_frame_pointers() -> &'static [Function] {
+    all_linked().rchunks(FUNCTIONS).nth(1).expect("build.rs links it")
+}
+
+/// Those of the last copy, whose frames have 1 KiB.
+pub fn with_large_frames() -> &'static [Function] {
+    all_linked().rchunks(FUNCTIONS).next().expect("build.rs links it")
+}
+
+/// The stack on which a path runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// A thread's own.
+    Thread,
+    /// One of which the walkers know nothing.
+    Fiber,
+    /// One that has been declared to ours.
+    DeclaredFiber,
+}
 
 /// How a stack differs from the one before.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -83,6 +107,8 @@ pub struct Stacks {
     pub functions: &'static [Function],
     /// Whether the path ends by raising a signal, and the handler walks.
     pub in_handler: bool,
+    /// Where the path runs.
+    pub place: Place,
 }
 
 /// When a series ends.
@@ -133,13 +159,19 @@ thread_local! {
 impl Stacks {
     /// 4,096 linked functions, and no signal.
     pub fn plain(frames: usize, shape: Shape) -> Self {
-        Self { frames, shape, functions: &linked()[..FUNCTIONS], in_handler: false }
+        Self {
+            frames,
+            shape,
+            functions: &linked()[..FUNCTIONS],
+            in_handler: false,
+            place: Place::Thread,
+        }
     }
 
     /// Walks stacks on a new thread, after `warm_up` walks that are checked but not timed.
     pub fn walk(mut self, walker: Walker, warm_up: usize, limit: Limit, seed: u64) -> Tally {
         if walker.needs_frame_pointers {
-            self.functions = *WITH_FRAME_POINTERS;
+            self.functions = with_frame_pointers();
         }
         signal::install(libc::SIGPROF, 0, handle_signal);
         let mut random = fastrand::Rng::with_seed(seed);
@@ -177,6 +209,25 @@ impl Stacks {
 }
 
 extern "C" fn run(argument: *mut c_void) -> *mut c_void {
+    // SAFETY: `walk` passed this.
+    let place = unsafe { (*argument.cast::<(Series, usize)>()).0.stacks.place };
+    if place == Place::Thread {
+        run_series(argument);
+    } else {
+        const SIZE: usize = 1 << 20;
+        let stack = Mapping::new(SIZE);
+        if place == Place::DeclaredFiber {
+            // SAFETY: The mapping is readable, and outlives the declaration.
+            unsafe { declare_stack(stack.start as *const u8, SIZE) };
+        }
+        signal::on_fiber(&stack, |_| run_series(argument));
+        withdraw_stack(stack.start as *const u8, SIZE);
+    }
+    std::ptr::null_mut()
+}
+
+#[inline(always)]
+fn run_series(argument: *mut c_void) {
     // SAFETY: `walk` passed this. No reference to the series is held while the path runs.
     unsafe {
         let argument = argument.cast::<(Series, usize)>();
@@ -196,7 +247,6 @@ extern "C" fn run(argument: *mut c_void) -> *mut c_void {
             (*series).check();
         }
     }
-    std::ptr::null_mut()
 }
 
 impl Series {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::parser;
-use crate::stack::{self, Limit, Shape, Stacks, Tally};
+use crate::stack::{self, Limit, Place, Shape, Stacks, Tally};
 use crate::walkers::{self, ALL, OURS, Walker};
 
 /// The walkers take turns. Noise only adds time, so each seed's fastest round counts, and then the
@@ -24,8 +23,7 @@ const RATIOS: [(Walker, Walker); 4] = [
 pub struct Workload {
     /// As the table shows it.
     pub name: String,
-    /// `None` for the parser.
-    stacks: Option<Stacks>,
+    stacks: Stacks,
 }
 
 /// A workload's results.
@@ -39,28 +37,33 @@ pub struct Row {
 /// All of them, in the table's order.
 pub fn workloads() -> Vec<Workload> {
     let plain = Stacks::plain(64, Shape::Same);
+    let fiber =
+        Stacks { frames: 63, functions: stack::with_large_frames(), place: Place::Fiber, ..plain };
     let kinds = [
         ("64 frames", plain),
         ("8 frames", Stacks { frames: 8, ..plain }),
         ("640 frames", Stacks { frames: 640, ..plain }),
         ("40,960 sites", Stacks { functions: stack::linked(), ..plain }),
         ("4 libraries", Stacks { functions: &stack::IN_LIBRARIES, ..plain }),
+        ("frame pointers", Stacks { functions: stack::with_frame_pointers(), ..plain }),
+        ("declared fiber", Stacks { place: Place::DeclaredFiber, ..fiber }),
+        ("other fiber", fiber),
         ("in a handler", Stacks { in_handler: true, ..plain }),
     ];
     let made_up = kinds.into_iter().flat_map(|(kind, stacks)| {
         [Shape::Same, Shape::Trunk, Shape::Random].map(|shape| Workload {
             name: format!("{kind}, {shape:?}").to_lowercase(),
-            stacks: Some(Stacks { shape, ..stacks }),
+            stacks: Stacks { shape, ..stacks },
         })
     });
-    made_up.chain([Workload { name: "syn's allocations".into(), stacks: None }]).collect()
+    made_up.collect()
 }
 
 impl Workload {
     /// Runs the walkers that `is_wanted` picks.
     pub fn measure(&self, is_wanted: impl Fn(&Walker) -> bool) -> Row {
         // A walker that is wrong once has no time at all.
-        let mut times = ALL.map(|walker| (is_wanted(&walker) && self.suits(walker)).then_some(0.0));
+        let mut times = ALL.map(|walker| is_wanted(&walker).then_some(0.0));
         for seed in 0..SEEDS {
             let mut fastest = [f64::MAX; ALL.len()];
             for (index, &walker) in (0..ROUNDS).flat_map(|_| ALL.iter().enumerate()) {
@@ -79,22 +82,10 @@ impl Workload {
         Row { name: self.name.clone(), times }
     }
 
-    fn suits(&self, walker: Walker) -> bool {
-        self.stacks.is_some() || !walker.needs_frame_pointers
-    }
-
     fn round(&self, walker: Walker, seed: u64) -> Tally {
         // The others' caches hold a few hundred functions at most, and are soon as warm as they get.
         let has_large_cache = ALL[..=OURS].iter().any(|other| other.name == walker.name);
-        let Some(stacks) = self.stacks else {
-            let parse = move || {
-                let sources =
-                    if has_large_cache { &parser::SOURCES[..] } else { &parser::SOURCES[..1] };
-                let wrong = parser::walk(walker, sources, true).wrong;
-                Tally { wrong, ..parser::walk(walker, sources, false) }
-            };
-            return std::thread::spawn(parse).join().expect("the parser does not panic");
-        };
+        let stacks = self.stacks;
         // unw_backtrace's cache is the thread's own, so it must meet nearly every function again.
         let sightings = if has_large_cache { 8 * stacks.functions.len() } else { 512 };
         let warm_up = sightings.checked_div(stacks.drawn_anew()).unwrap_or(16);

@@ -93,12 +93,6 @@ impl RuleCache {
         (entry.has_tag(key.tag) || is_aliased()).then(|| Rule::from_bits(entry.value()))
     }
 
-    /// Where the entry for `pc` most likely is.
-    #[inline(always)]
-    pub(crate) fn home_of<A: Arch>(&self, pc: Pc) -> &AtomicU64 {
-        &self.entries[Key::new::<A>(pc, false, Part::Link).home]
-    }
-
     #[inline]
     fn set_of(&self, key: Key) -> Set<'_> {
         Set(&self.entries.as_chunks().0[key.home / WAYS])

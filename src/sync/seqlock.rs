@@ -5,6 +5,7 @@ use super::atomic::{AtomicU64, fence};
 
 /// A sequence lock at which nobody retries: a write in progress may belong to the very thread that
 /// a handler interrupted, or to one that `fork` left behind.
+#[repr(C, align(64))]
 pub struct SeqLock<const N: usize> {
     /// Odd during a write.
     pub(super) version: AtomicU64,
@@ -15,6 +16,12 @@ impl<const N: usize> SeqLock<N> {
     /// The words of the last write, or zeros before the first. `None` if one is in progress.
     #[inline]
     pub fn read(&self) -> Option<[u64; N]> {
+        self.read_first()
+    }
+
+    /// Like [`Self::read`], for the first words only.
+    #[inline]
+    pub fn read_first<const COUNT: usize>(&self) -> Option<[u64; COUNT]> {
         let version = self.version.load(Acquire);
         let words = std::array::from_fn(|index| self.words[index].load(Relaxed));
         fence(Acquire);

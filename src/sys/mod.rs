@@ -33,7 +33,17 @@ fn check(result: i64) -> Result<u64, Error> {
 
 /// Whether the page that holds `address` can be read.
 pub(crate) fn is_readable(address: u64) -> bool {
-    if is_under_valgrind() { probe_by_copy(address) } else { probe_by_signal_mask(address) }
+    if is_under_valgrind() { probe_by_copy(address) } else { probe_by_signal_mask(address & !7) }
+}
+
+/// Whether this `page` and the next can be read. One probe can lie in both.
+pub(crate) fn are_both_readable(page: u64) -> bool {
+    let Some(next) = page.checked_add(PAGE) else { return false };
+    if is_under_valgrind() {
+        probe_by_copy(page) && probe_by_copy(next)
+    } else {
+        probe_by_signal_mask(next - 4)
+    }
 }
 
 /// valgrind warns of a bad `how`, and checks the bytes of a mask. It does not check what is read
@@ -42,7 +52,7 @@ pub(crate) fn is_readable(address: u64) -> bool {
 #[inline(never)]
 fn probe_by_copy(address: u64) -> bool {
     match copy::copy_from_process(thread_id(), address, &mut [0]) {
-        Err(Error::System(_)) => probe_by_signal_mask(address),
+        Err(Error::System(_)) => probe_by_signal_mask(address & !7),
         outcome => outcome.is_ok(),
     }
 }
@@ -55,7 +65,7 @@ fn probe_by_signal_mask(address: u64) -> bool {
     // A null mask is not read at all.
     // SAFETY: The call fails either way, and writes nothing.
     address >= PAGE
-        && unsafe { syscall(libc::SYS_rt_sigprocmask, [u64::MAX, address & !7, 0, 8, 0, 0]) }
+        && unsafe { syscall(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8, 0, 0]) }
             == -i64::from(libc::EINVAL)
 }
 

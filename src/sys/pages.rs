@@ -41,6 +41,10 @@ impl Pages {
         Self::with_words(bytes.div_ceil(8))
     }
 
+    pub fn as_ptr(&self) -> *mut u64 {
+        self.start.as_ptr()
+    }
+
     pub fn into_raw(self) -> NonNull<u64> {
         std::mem::ManuallyDrop::new(self).start
     }

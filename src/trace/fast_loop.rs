@@ -1,11 +1,12 @@
 //! The hot loop of a trace: ordinary frames, and only the three registers that link them.
 
 use super::Output;
-use crate::arch::{Arch, Context, Native, Rule};
-use crate::cache::Part;
+use crate::arch::{Arch, Context, Link, Native, Rule};
+use crate::cache::{Part, RuleCache};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
+use crate::space::local::Window;
 use crate::space::{Space, ThisProcess};
 use crate::step::state::{Caller, State};
 use crate::step::{lookup, packed};
@@ -28,23 +29,50 @@ pub(super) enum Stop {
     OddFrame,
     /// There is no room for the frame at the position.
     Full,
-    /// The observer knows the frame at the position, by this index.
-    Known(usize),
+    /// The stack pointer has reached the goal.
+    Goal,
 }
 
-/// Watches the loop, and may cut it short.
-pub(super) trait Observer {
+/// A frame's rule, under the low half of its stack pointer.
+#[derive(Clone, Copy)]
+pub(super) struct Note(u64);
+
+impl Note {
     #[inline(always)]
-    fn knows(&mut self, _: Position) -> Option<usize> {
-        None
+    pub const fn new(sp: u64, rule: Rule) -> Self {
+        Self(sp << 32 | rule.bits() as u64)
     }
 
-    /// Takes the number of a frame in this run, its stack pointer and its rule.
+    /// The first address from `floor` on that has this half.
     #[inline(always)]
-    fn has_left(&mut self, _: usize, _: u64, _: Rule) {}
+    pub fn sp(self, floor: u64) -> u64 {
+        floor.wrapping_add(u64::from(((self.0 >> 32) as u32).wrapping_sub(floor as u32)))
+    }
+
+    #[inline(always)]
+    pub fn rule(self) -> Rule {
+        Rule::from_bits(self.0 as u32)
+    }
 }
 
-impl Observer for () {}
+/// Where the loop notes the frames that it leaves.
+pub(super) trait Notes {
+    /// `count` frames have come before this one.
+    fn add(&mut self, count: usize, note: Note);
+}
+
+impl Notes for () {
+    #[inline(always)]
+    fn add(&mut self, _: usize, _: Note) {}
+}
+
+/// A ring of the last frames.
+impl<const LEN: usize> Notes for [Note; LEN] {
+    #[inline(always)]
+    fn add(&mut self, count: usize, note: Note) {
+        self[count % LEN] = note;
+    }
+}
 
 impl Position {
     #[inline]
@@ -77,77 +105,100 @@ impl Position {
 
     /// The frame's rule and its caller, if finding them takes no call.
     #[inline(always)]
-    fn leave_cached(self, space: &ThisProcess) -> Option<(Rule, Self)> {
-        let pc = Pc::after_call(self.ip);
-        let rule = lookup::cached::<Native>(space.rule_cache()?, space, pc, Part::Link)?;
-        Some((rule, self.caller(rule, |address| space.read_if_known(address), space)?))
+    fn leave_cached(
+        self,
+        cache: &RuleCache,
+        stack: Window,
+        space: &ThisProcess,
+    ) -> Option<(Rule, Self)> {
+        let rule = lookup::cached::<Native>(cache, space, Pc::after_call(self.ip), Part::Link)?;
+        let link = rule.is_packed().then(|| Native::link(rule))?;
+        if !link.has_record {
+            return Some((rule, self.caller(link, |address| stack.read(address), space)?));
+        }
+        // Only the branch needs the rule, so the processor runs down a chain of records while the
+        // rules that confirm it are loading.
+        let record = self.fp(|slot| stack.read(slot))?;
+        let ip_slot = record.wrapping_add(8);
+        let ip = stack.read(ip_slot)? & space.address_mask();
+        let caller = Self { ip, sp: record.wrapping_add(link.above_fp), fp_slot: record, ..self };
+        (ip_slot >= self.sp && ip != 0 && record != 0).then_some((rule, caller))
     }
 
     #[cold]
     #[inline(never)]
     fn leave(&mut self, space: &ThisProcess) -> Result<Rule, Stop> {
         let rule = lookup::rule::<Native>(space, Pc::after_call(self.ip), Part::Link);
-        let stop = if rule == Rule::OUTERMOST { Stop::Outermost } else { Stop::OddFrame };
-        *self = self.caller(rule, |address| space.read(address).ok(), space).ok_or(stop)?;
+        if !rule.is_packed() {
+            return Err(if rule == Rule::OUTERMOST { Stop::Outermost } else { Stop::OddFrame });
+        }
+        let read = |address| space.read(address).ok();
+        *self = self.caller(Native::link(rule), read, space).ok_or(Stop::OddFrame)?;
         Ok(rule)
     }
 
     #[inline(always)]
     fn caller(
         self,
-        rule: Rule,
+        link: Link,
         read: impl Fn(u64) -> Option<u64>,
         space: &ThisProcess,
     ) -> Option<Self> {
-        let link = rule.is_packed().then(|| Native::link(rule))?;
         let Caller { ip, sp, .. } = packed::follow(link, self.sp, || self.fp(&read), &read, space)?;
         Some(Self { ip, sp, fp_slot: link.fp.slot_or(sp, self.fp_slot), ..self })
     }
 }
 
-/// Like [`step_until`], but adds the frames to `output`.
+/// Leaves frame after frame, and adds each to `output`.
 #[inline(never)]
-pub(super) fn step_on(
-    observer: &mut impl Observer,
+pub(super) fn step_on(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Stop {
+    step_until(u64::MAX, &mut (), space, at, output)
+}
+
+/// Like [`step_on`], but only while the stack pointer is under `goal`.
+#[inline(always)]
+pub(super) fn step_until(
+    goal: u64,
+    notes: &mut impl Notes,
     space: &ThisProcess,
     at: &mut Position,
     output: &mut Output<'_>,
 ) -> Stop {
-    let (stop, count) = step_until(observer, space, at, output.room());
-    output.len += count;
-    stop
+    loop {
+        step_while_cached(goal, notes, space, at, output);
+        if at.sp >= goal && goal != u64::MAX {
+            return Stop::Goal;
+        } else if output.len >= output.ips.len() {
+            return Stop::Full;
+        }
+        let Position { ip, sp, .. } = *at;
+        match at.leave(space) {
+            Ok(rule) => notes.add(output.len, Note::new(sp, rule)),
+            Err(stop) => return stop,
+        }
+        output.push(ip);
+    }
 }
 
-/// Leaves frame after frame, writes each to `ips`, and returns why it stopped and how many it left.
-#[inline(always)]
-pub(super) fn step_until(
-    observer: &mut impl Observer,
+/// This is the hot loop. It calls nothing and stays a function, so that it has all the registers.
+#[inline(never)]
+fn step_while_cached(
+    goal: u64,
+    notes: &mut impl Notes,
     space: &ThisProcess,
     position: &mut Position,
-    ips: &mut [usize],
-) -> (Stop, usize) {
-    let (mut at, mut count) = (*position, 0);
-    let stop = loop {
-        if let Some(index) = observer.knows(at) {
-            break Stop::Known(index);
-        }
-        if count >= ips.len() {
-            break Stop::Full;
-        }
-        let (rule, caller) = match at.leave_cached(space) {
-            Some(step) => step,
-            None => {
-                *position = at;
-                match position.leave(space) {
-                    Ok(rule) => (rule, *position),
-                    Err(stop) => break stop,
-                }
-            }
-        };
+    output: &mut Output<'_>,
+) {
+    let Some(cache) = space.rule_cache() else { return };
+    let (mut at, mut count, stack) = (*position, output.len, space.latest_window());
+    let ips = &mut *output.ips;
+    while at.sp < goal
+        && count < ips.len()
+        && let Some((rule, caller)) = at.leave_cached(cache, stack, space)
+    {
         ips[count] = at.ip as usize;
-        observer.has_left(count, at.sp, rule);
+        notes.add(count, Note::new(at.sp, rule));
         (at, count) = (caller, count + 1);
-    };
-    *position = at;
-    (stop, count)
+    }
+    (position.ip, position.sp, position.fp_slot, output.len) = (at.ip, at.sp, at.fp_slot, count);
 }

@@ -35,7 +35,7 @@ impl Slot {
     }
 }
 
-pub(crate) struct Loan {
+pub(super) struct Loan {
     slot: &'static Slot,
     _guard: Exclusive<'static>,
 }
@@ -56,7 +56,7 @@ pub(super) fn borrow(space: &ThisProcess, sp: u64) -> Option<(Loan, Window)> {
 #[cold]
 fn claim(owners: &[AtomicU64; WAYS], stack_top: u64) -> Option<usize> {
     static TURN: AtomicU64 = AtomicU64::new(0);
-    // Checking a memo, and the prefetching that goes with it, read words that may be uninitialised.
+    // Checking a memo reads words that may be uninitialised.
     if crate::arch::machine::is_under_valgrind() {
         return None;
     }

@@ -4,7 +4,6 @@ mod fast_loop;
 mod memo;
 #[allow(unsafe_code)]
 mod memo_pool;
-mod with_memo;
 
 use fast_loop::{Position, Stop};
 
@@ -158,9 +157,9 @@ fn run_fast(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> 
     let stop = match memo_pool::borrow(space, at.sp) {
         // Checking a frame costs about an eighth of stepping over one.
         Some((mut memo, stack)) if memo.len() / 8 <= output.room().len() => {
-            with_memo::run(&mut memo, stack, space, at, output)
+            memo.run(stack, space, at, output)
         }
-        _ => fast_loop::step_on(&mut (), space, at, output),
+        _ => fast_loop::step_on(space, at, output),
     };
     match (output.push(at.ip), stop) {
         (false, _) => Some(TraceEnd::BufferFull),

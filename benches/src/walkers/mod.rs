@@ -72,9 +72,12 @@ pub const ALL: [Walker; 9] = [
 /// How many of [`ALL`] are ours.
 pub const OURS: usize = 3;
 
-/// The one of [`ALL`] with this name.
+/// The walker with this name.
 pub fn named(name: &str) -> Walker {
-    *ALL.iter().find(|walker| walker.name == name).expect("a walker has that name")
+    *ALL.iter()
+        .chain(&[C_BACKTRACE, C_STEP])
+        .find(|walker| walker.name == name)
+        .expect("a walker has that name")
 }
 
 fn step<const WITH_REGISTERS: bool>(ips: &mut [usize]) -> usize {
@@ -88,7 +91,8 @@ fn step<const WITH_REGISTERS: bool>(ips: &mut [usize]) -> usize {
                 sum ^= cursor.get_reg(register).expect("the register is known");
             }
         }
-        if !cursor.step().expect("the stack is sound") {
+        // A fiber's stack ends in an error. The addresses are checked afterwards.
+        if cursor.step() != Ok(true) || len == ips.len() {
             black_box(sum);
             return len;
         }

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use super::stack;
 use super::window::Window;
+use super::{declared, stack};
 use crate::error::Error;
 use crate::sys::{self, PAGE};
 
@@ -39,7 +39,7 @@ impl Memory {
     fn read_elsewhere(&self, address: u64) -> Option<u64> {
         if self.previous.get().holds(address) {
             self.latest.swap(&self.previous);
-        } else if let Some(stack) = stack::around(address) {
+        } else if let Some(stack) = stack::around(address).or_else(|| declared::around(address)) {
             self.previous.set(self.latest.replace(stack));
         } else {
             self.probe(address)?;
@@ -49,12 +49,16 @@ impl Memory {
 
     /// Asks the kernel. Its answer is kept for this walk only: a fiber's stack may be gone by the next.
     fn probe(&self, address: u64) -> Option<()> {
-        let (first, last) = (address & !(PAGE - 1), address.checked_add(7)? & !(PAGE - 1));
-        if !sys::is_readable(first) || (last != first && !sys::is_readable(last)) {
+        let (first, mut last) = (address & !(PAGE - 1), address.checked_add(7)? & !(PAGE - 1));
+        let latest = self.latest.get();
+        let climbed_from = latest.start_if_it_reaches(first);
+        // A walk that has climbed into this page is likely to need the next.
+        if (last != first || climbed_from.is_some()) && sys::are_both_readable(first) {
+            last = first + PAGE;
+        } else if last != first || !sys::is_readable(first) {
             return None;
         }
-        let latest = self.latest.get();
-        let start = latest.start_if_it_reaches(first).unwrap_or_else(|| {
+        let start = climbed_from.unwrap_or_else(|| {
             self.previous.set(latest);
             first
         });

@@ -4,6 +4,7 @@
 
 mod access;
 mod damaged_heap;
+mod declared;
 mod file;
 mod image;
 mod index_cache;
@@ -21,9 +22,9 @@ mod window;
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::ops::Range;
 
 pub(crate) use access::Access;
+pub use declared::{declare_stack, withdraw_stack};
 use image::Image;
 use memory::Memory;
 pub use module::Module;
@@ -32,13 +33,12 @@ use tables::HeldTable;
 pub(crate) use window::Window;
 
 use super::{Permanence, Space};
-use crate::arch::{Native, machine};
+use crate::arch::machine;
 use crate::cache::{self, Alias, RuleCache};
 use crate::cfi::Table;
 use crate::elf::Segments;
 use crate::error::Error;
 use crate::jit::registry;
-use crate::pc::Pc;
 use crate::registers::Register;
 use crate::sys;
 
@@ -79,11 +79,13 @@ impl ThisProcess {
 
     #[inline(always)]
     pub(crate) fn for_stack_at(sp: u64) -> Self {
-        let stack = stack::around(sp).unwrap_or_default();
+        let stack = stack::around(sp);
         Self {
-            memory: Memory::starting_with(stack),
+            memory: Memory::starting_with(
+                stack.or_else(|| declared::around(sp)).unwrap_or_default(),
+            ),
             cache: Cell::new(cache::local::cache()),
-            own_stack: Cell::new(stack),
+            own_stack: Cell::new(stack.unwrap_or_default()),
             checked: Default::default(),
             transient_count: Cell::new(0),
             latest_code: Cell::new(None),
@@ -109,21 +111,25 @@ impl ThisProcess {
         self.own_stack.get().starting_at(sp)
     }
 
-    /// Starts loading the cache's entry for each word, some way above `sp`, that is where a return
-    /// address could be. Most are not one, which does no harm.
+    /// The memory that [`Space::read_if_known`] reads.
     #[inline(always)]
-    pub(crate) fn prefetch_rules_above(&self, sp: u64) {
-        /// A step's worth of stack, two or three steps ahead. Frames are aligned to 16 bytes, and
-        /// return addresses lie in their upper halves.
-        const SPAN: Range<u64> = 296..456;
-        let (Some(cache), window) = (self.cache.get(), self.memory.latest_window()) else { return };
-        if window.holds(sp) && window.holds(sp + SPAN.end) {
-            for offset in SPAN.step_by(16) {
-                // SAFETY: The word lies between two of the window's.
-                let word = unsafe { machine::load(sp + offset) };
-                machine::prefetch(cache.home_of::<Native>(Pc::after_call(word)));
-            }
-        }
+    pub(crate) fn latest_window(&self) -> Window {
+        self.memory.latest_window()
+    }
+
+    /// Whether the code at `address`, which a frame of this walk is in, is that of this `alias`.
+    #[inline(always)]
+    pub(crate) fn still_has(&self, alias: Alias, address: u64) -> bool {
+        self.checked_aliases().any(|checked| checked == alias)
+            || self.find_permanence(address) == Permanence::Transient(alias)
+    }
+
+    #[inline(always)]
+    fn find_permanence(&self, address: u64) -> Permanence {
+        let of_generated = || Some(Permanence::Transient(registry::find(address)?.alias()?));
+        modules::permanence(address, self.access)
+            .or_else(of_generated)
+            .unwrap_or(Permanence::Unknown)
     }
 
     #[inline(always)]
@@ -248,10 +254,7 @@ impl Space for ThisProcess {
         if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
             return Permanence::Transient(alias);
         }
-        let of_generated = || Some(Permanence::Transient(registry::find(address)?.alias()?));
-        let permanence = modules::permanence(address, self.access)
-            .or_else(of_generated)
-            .unwrap_or(Permanence::Unknown);
+        let permanence = self.find_permanence(address);
         let count = self.transient_count.get();
         self.transient_count.set(match permanence {
             Permanence::Permanent => count,

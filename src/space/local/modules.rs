@@ -26,20 +26,20 @@ use crate::sys::{self, GrowingTable, PAGE, Zeroable};
 pub(super) struct LoadedModule {
     /// The address of its ELF header, by which it is filed.
     pub header: u64,
-    start: u64,
-    end: u64,
-    code_start: u64,
-    code_end: u64,
-    pub bias: u64,
-    segments: u64,
-    segment_count: u32,
-    build_id_len: u32,
     /// The address of the build ID, or zero.
     build_id: u64,
     /// See [`Self::read_witness`].
     witness: u64,
     /// That of its alias, or one of the two below.
     serial: u64,
+    code_start: u64,
+    code_end: u64,
+    start: u64,
+    end: u64,
+    pub bias: u64,
+    segments: u64,
+    segment_count: u32,
+    build_id_len: u32,
     /// With a build ID, its object's [`Identity`]. Without, only a digest of its headers.
     pub content: u64,
     /// Without a build ID, the identity of the file that it was last shown to have, or zero.
@@ -95,18 +95,37 @@ pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
     if program.holds(address) {
         return program.image.code_at(address).map(|_| Permanence::Permanent);
     }
-    let mut module = LoadedModule::default();
-    if !module.locate(address, access) || !module.code().contains(&address) {
-        return None;
+    let listing = loader::find(&program, address, access)?;
+    // Each walk checks each library that it meets, so that reads only the first of its words.
+    if let Some([header, build_id, witness, serial, code_start, code_end]) =
+        slot_for(listing.header).and_then(SeqLock::read_first)
+    {
+        let known = LoadedModule {
+            header,
+            build_id,
+            witness,
+            serial,
+            code_start,
+            code_end,
+            ..Default::default()
+        };
+        if known.is_current(listing, access) {
+            return known.permanence(address, access);
+        }
     }
-    Some(match module.serial {
-        PERMANENT => Permanence::Permanent,
-        // It may go before its table is read, and that answer must not be cached.
-        _ if access == Access::Copied => Permanence::Unknown,
-        UNVERIFIABLE => Permanence::Unknown,
-        serial => Alias::from_serial(module.code(), serial as u32)
-            .map_or(Permanence::Unknown, Permanence::Transient),
-    })
+    permanence_of_new(address, access)
+}
+
+#[cold]
+#[inline(never)]
+fn permanence_of_new(address: u64, access: Access) -> Option<Permanence> {
+    let mut module = LoadedModule::default();
+    if module.locate(address, access) { module.permanence(address, access) } else { None }
+}
+
+#[inline(always)]
+fn slot_for(header: u64) -> Option<&'static SeqLock<WORDS>> {
+    KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot))
 }
 
 /// Enough of a module to tell later whether it has gone.
@@ -242,22 +261,37 @@ impl LoadedModule {
     #[inline(never)]
     pub fn locate(&mut self, address: u64, access: Access) -> bool {
         let Some(listing) = listing_for(address, access) else { return false };
-        // The loader gives the same answers for another library in the same place.
-        let is_current = self.restore(listing.header)
-            && (self.is_permanent()
-                || self.read_witness(listing.is_mapped, access) == Some(self.witness));
+        let is_current = self.restore(listing.header) && self.is_current(listing, access);
         if is_current && !self.is_permanent() {
             self.link_map = listing.link_map;
         }
         (is_current || self.renew(listing, access).is_some()) && self.range().contains(&address)
     }
 
+    /// The loader gives the same answers for another library in the same place.
+    #[inline(always)]
+    fn is_current(&self, listing: Listing, access: Access) -> bool {
+        let witness = || Self::read_witness(self.header, self.build_id, listing.is_mapped, access);
+        self.header == listing.header && (self.is_permanent() || witness() == Some(self.witness))
+    }
+
+    #[inline(always)]
+    fn permanence(&self, address: u64, access: Access) -> Option<Permanence> {
+        self.code().contains(&address).then(|| match self.serial {
+            PERMANENT => Permanence::Permanent,
+            // It may go before its table is read, and that answer must not be cached.
+            _ if access == Access::Copied => Permanence::Unknown,
+            UNVERIFIABLE => Permanence::Unknown,
+            serial => Alias::from_serial(self.code(), serial as u32)
+                .map_or(Permanence::Unknown, Permanence::Transient),
+        })
+    }
+
     /// Becomes what was last stored for this `header`.
     #[inline(never)]
     fn restore(&mut self, header: u64) -> bool {
-        let slot = KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot));
         // SAFETY: Any words are valid.
-        let words = slot
+        let words = slot_for(header)
             .and_then(SeqLock::read)
             .map(|words| unsafe { transmute::<[u64; WORDS], Self>(words) });
         *self = words.unwrap_or_default();
@@ -267,14 +301,14 @@ impl LoadedModule {
     /// A hash of the build ID's first words, and of where the section headers are, which stripping
     /// changes. `is_mapped` says that the header's page is.
     #[inline(always)]
-    fn read_witness(&self, is_mapped: bool, access: Access) -> Option<u64> {
-        let e_shoff = self.header + offset_of!(Header, e_shoff) as u64;
-        let is_in_first_page = self.build_id.wrapping_sub(self.header) <= PAGE - 24;
+    fn read_witness(header: u64, build_id: u64, is_mapped: bool, access: Access) -> Option<u64> {
+        let e_shoff = header + offset_of!(Header, e_shoff) as u64;
+        let is_in_first_page = build_id.wrapping_sub(header) <= PAGE - 24;
         let ([sections], id) = if access == Access::InPlace && is_mapped && is_in_first_page {
             // SAFETY: The words lie in the header's page, whose module stays loaded.
-            unsafe { (load_words(e_shoff), load_words(self.build_id)) }
+            unsafe { (load_words(e_shoff), load_words(build_id)) }
         } else {
-            self.read_witness_with_checks(e_shoff, access)?
+            Self::read_witness_with_checks(e_shoff, build_id, access)?
         };
         let [first, second, third]: [u64; 3] = id;
         let mix = |hash: u64, word: u64| {
@@ -286,15 +320,15 @@ impl LoadedModule {
     #[cold]
     #[inline(never)]
     fn read_witness_with_checks(
-        &self,
         e_shoff: u64,
+        build_id: u64,
         access: Access,
     ) -> Option<([u64; 1], [u64; 3])> {
-        if !self.has_build_id() {
+        if build_id == 0 {
             return None;
         }
         let memory = Memory::default();
-        Some((access.read_words(&memory, e_shoff)?, access.read_words(&memory, self.build_id)?))
+        Some((access.read_words(&memory, e_shoff)?, access.read_words(&memory, build_id)?))
     }
 
     /// Call this on what [`Self::restore`] has left.
@@ -305,7 +339,7 @@ impl LoadedModule {
         let (old, is_permanent) = (likeness(self), came_with_program(listing));
         let access = if is_permanent { Access::InPlace } else { access };
         access.with_source(|memory| self.describe(listing, memory, access))?;
-        self.witness = self.read_witness(true, access).unwrap_or(0);
+        self.witness = Self::read_witness(self.header, self.build_id, true, access).unwrap_or(0);
         if access == Access::Copied && !self.is_in_memory() {
             return None;
         }

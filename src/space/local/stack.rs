@@ -23,10 +23,17 @@ pub(super) fn around(address: u64) -> Option<Window> {
     }
 }
 
-/// Probes down from `known`, which is page-aligned, until it has passed `address` or a page is unreadable.
+/// Probes down from `known`, which is page-aligned, until it has passed `address` or a page is
+/// unreadable. A long way may be one huge frame that no walk will read, so it is gone in stages, or
+/// not at all.
 fn lowest_readable(mut known: u64, address: u64) -> u64 {
-    if address < known && sys::is_readable(address) {
-        while address < known && sys::is_readable(known - PAGE) {
+    let goal = match known.saturating_sub(address) / PAGE {
+        ..64 => address,
+        64..2048 => known - 16 * PAGE,
+        _ => return known,
+    };
+    if goal < known && sys::is_readable(address) {
+        while goal < known && sys::is_readable(known - PAGE) {
             known -= PAGE;
         }
     }

@@ -32,14 +32,6 @@ impl Window {
         self.holds(address).then(|| unsafe { machine::load(address) })
     }
 
-    /// The word that ends `depth` bytes under the window's end.
-    #[inline(always)]
-    pub fn read_under_end(self, depth: u64) -> Option<u64> {
-        // SAFETY: That is one of the `reach` addresses that the window's maker vouched for.
-        (depth < self.reach)
-            .then(|| unsafe { machine::load_indexed(self.start + self.reach, !depth) })
-    }
-
     /// The part from `address` on, if that is under 2 GiB.
     #[inline(always)]
     pub fn starting_at(self, address: u64) -> Option<Self> {
@@ -50,6 +42,11 @@ impl Window {
     /// Its first address, if it reaches up to `address` or beyond.
     pub(super) fn start_if_it_reaches(self, address: u64) -> Option<u64> {
         (self.reach != 0 && (self.start..=self.end()).contains(&address)).then_some(self.start)
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> u64 {
+        self.start
     }
 
     #[inline(always)]
