@@ -43,7 +43,7 @@ pub use memory::install_alternate_stack;
 #[cfg(feature = "symbolize")]
 pub(crate) use message::note_panic;
 #[doc(hidden)]
-pub use new_threads::__create_thread;
+pub use new_threads::{__create_thread, __create_thread_with};
 
 #[doc(inline)]
 pub use crate::__alternate_stack_for_each_thread as alternate_stack_for_each_thread;

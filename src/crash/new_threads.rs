@@ -42,13 +42,31 @@ pub unsafe fn __create_thread(
     argument: *mut c_void,
 ) -> c_int {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: The symbol has that signature, and the caller vouches for the arguments. The box is
-    // the new thread's, if there is one.
+    // SAFETY: The symbol is a `pthread_create`, and the caller vouches for the arguments.
     unsafe {
         if NEXT.load(Relaxed) == 0 {
             NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr()) as usize, Relaxed);
         }
-        let Some(create) = std::mem::transmute::<usize, Option<Create>>(NEXT.load(Relaxed)) else {
+        __create_thread_with(NEXT.load(Relaxed) as _, thread, attributes, start, argument)
+    }
+}
+
+/// For a `pthread_create` in another module than this code. Only that module can look up the `next`.
+///
+/// # Safety
+///
+/// As for `pthread_create`, which `next` must be unless it is null.
+#[doc(hidden)]
+pub unsafe fn __create_thread_with(
+    next: *const c_void,
+    thread: *mut c_void,
+    attributes: *const c_void,
+    start: *const c_void,
+    argument: *mut c_void,
+) -> c_int {
+    // SAFETY: The caller vouches for the arguments. The box is the new thread's, if there is one.
+    unsafe {
+        let Some(create) = std::mem::transmute::<*const c_void, Option<Create>>(next) else {
             return libc::ENOSYS;
         };
         let task = Box::into_raw(Box::new(Task(
