@@ -1,54 +1,13 @@
-//! The functions of `unwind-cursor.h`, which libunwind does not have.
+//! The part of `unwind-cursor.h` that gives names, files and lines.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fmt::{self, Write};
-use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{LazyLock, Mutex};
 
-use unwind_cursor::crash::{self, InstallError};
 use unwind_cursor::symbolize::Symbolizer;
 
 use crate::cancellation::postponed;
-
-fn errno_of(error: &std::io::Error) -> c_int {
-    error.raw_os_error().unwrap_or(libc::EIO)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn unwind_cursor_install_crash_handler(descriptor: c_int) -> c_int {
-    let settings = match descriptor {
-        ..0 => return libc::EBADF,
-        // Not duplicated, so that the report follows a later redirection of standard error.
-        libc::STDERR_FILENO => Ok(crash::builder()),
-        // SAFETY: It is only duplicated, which fails if it is not open.
-        _ => unsafe { BorrowedFd::borrow_raw(descriptor) }
-            .try_clone_to_owned()
-            .map(|out| crash::builder().descriptor(out)),
-    };
-    match postponed(|| settings.map_err(InstallError::from).and_then(crash::Builder::install)) {
-        Ok(()) => 0,
-        Err(InstallError::AlreadyInstalled) => libc::EEXIST,
-        Err(InstallError::System(errno)) => errno,
-        Err(_) => libc::EINVAL,
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn unwind_cursor_install_alternate_stack() -> c_int {
-    match crash::install_alternate_stack() {
-        Ok(()) => 0,
-        Err(error) => errno_of(&error),
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn unwind_cursor_print_all_stacks(descriptor: c_int) {
-    if descriptor >= 0 {
-        // SAFETY: It is only written to, which fails if it is not open.
-        crash::print_all_stacks(unsafe { BorrowedFd::borrow_raw(descriptor) });
-    }
-}
 
 /// Drops what does not fit in the buffer, as `snprintf` does.
 struct Clipped<'a> {
