@@ -12,7 +12,7 @@ int _UC_create_thread(void *next, pthread_t *thread, const pthread_attr_t *attri
 
 /* A static program has no next definition to look up. There glibc's goes by this name too, and
    thrd_create, which calls it, draws it out of the archive. */
-extern __typeof__(pthread_create) __pthread_create_2_1 __attribute__((weak, visibility("hidden")));
+extern __typeof__(pthread_create) __pthread_create_2_1 __attribute__((weak));
 __attribute__((used)) static __typeof__(thrd_create) *const draws_it_in = thrd_create;
 
 /* Weak, so that the flag may be given twice. Not signal-safe. */
