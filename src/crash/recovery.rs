@@ -9,7 +9,7 @@ use super::{death, threads};
 use crate::cause::Cause;
 use crate::signals::entry::Delivery;
 use crate::signals::{self, Action};
-use crate::space::local::Access;
+use crate::space::local::{Access, symbols};
 use crate::{Context, Module, ThisProcess, UnwindCursor, sys};
 
 /// The first addresses of the modules in which a reported fault has been survived.
@@ -25,6 +25,16 @@ static MODULE: AtomicU64 = AtomicU64::new(0);
 fn module_at(address: u64) -> Option<u64> {
     ThisProcess::with_suspect_heap(|| {
         Some(Module::find(address, Access::InPlace).ok()?.range().start)
+    })
+}
+
+/// Go turns its own faults into panics, and exits at one in C, which shares its module. Only the C
+/// has unwind tables, and the symbol is one that even a stripped program exports.
+fn is_go_code(context: &Context) -> bool {
+    ThisProcess::with_suspect_heap(|| {
+        UnwindCursor::new(context).proc_info().is_err()
+            && symbols::address_of(context.pc().address, Access::InPlace, b"_cgo_topofstack")
+                .is_some()
     })
 }
 
@@ -47,7 +57,9 @@ pub(super) fn is_likely(delivery: &Delivery, setting: Option<bool>) -> bool {
     let is_barrier = (info.si_signo, info.si_code) == (libc::SIGSEGV, SEGV_ACCERR)
         && !Cause::new(info, &context).is_overflow()
         && module_at(address).is_none();
-    is_barrier || RECOVERING.iter().any(|known| known.load(Relaxed) == module)
+    is_barrier
+        || RECOVERING.iter().any(|known| known.load(Relaxed) == module)
+        || is_go_code(&context)
 }
 
 /// After an overflow, a handler needs the alternate stack, with room to abort from there.
