@@ -9,6 +9,11 @@
 #include <sys/mman.h>
 #include <unwind-cursor.h>
 
+/* How long other threads have to answer. Where their frames matter, it is more than any load needs. */
+#ifndef PATIENCE_MS
+#define PATIENCE_MS 50
+#endif
+
 typedef unwind_cursor_crash_settings settings_t;
 
 static pthread_barrier_t ready;
@@ -99,8 +104,7 @@ int main(int count, char **arguments) {
     if (IS("term")) settings.also_on = more;
     if (IS("symbolizer")) settings.symbolizer = marks;
     if (IS("slow-symbolizer")) settings.symbolizer = hangs, settings.symbolizer_timeout_ms = 50;
-    /* Limits that no load will reach, unless they are what is being tested. */
-    settings.thread_timeout_ms = IS("deaf") ? 10 : 60000;
+    settings.thread_timeout_ms = IS("deaf") ? 10 : PATIENCE_MS;
     if (!settings.watchdog_ms) settings.watchdog_ms = UNWIND_CURSOR_NEVER;
 
     int is_recovered = IS("first") || IS("last") || IS("auto");
