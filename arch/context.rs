@@ -42,6 +42,7 @@ impl<A: Arch> Context<A> {
     }
 
     /// The value of a register, or an error if it was not captured.
+    #[inline]
     pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
         let register = register.of::<A>()?;
         match self.known.contains(register) {
@@ -51,6 +52,7 @@ impl<A: Arch> Context<A> {
     }
 
     /// Changes a register in this copy only.
+    #[inline]
     pub fn set_reg(&mut self, register: Register, value: u64) -> Result<(), Error> {
         self.values[register.of::<A>()?.index()] = value;
         self.known = self.known.with(register);

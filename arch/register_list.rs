@@ -13,10 +13,12 @@ impl Register {
     }
 
     /// Its number in its architecture's DWARF ABI.
+    #[inline]
     pub fn dwarf_number(self) -> u16 {
         self.description().1
     }
 
+    #[inline]
     fn description(self) -> (&'static str, u16) {
         match self.family {
             Family::X86_64 => x86_64::DESCRIPTIONS[self.index()],

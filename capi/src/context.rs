@@ -13,7 +13,7 @@ use crate::machine;
 /// # Safety
 ///
 /// `raw` must point at an `unw_context_t`.
-#[inline]
+#[inline(always)]
 pub unsafe fn read_context(raw: *mut c_void) -> Context {
     let mut context = Context::at_instruction(0, 0);
     for &register in native::ALL {
@@ -28,6 +28,7 @@ pub unsafe fn read_context(raw: *mut c_void) -> Context {
 /// # Safety
 ///
 /// `raw` must point at an `unw_context_t`, and at a handler's if `flags` say so.
+#[inline(always)]
 pub unsafe fn context_by_flags(raw: *mut c_void, flags: c_int) -> Status<Context> {
     // SAFETY: The caller vouches for it.
     unsafe {

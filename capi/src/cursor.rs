@@ -102,7 +102,7 @@ unsafe extern "C" fn init_remote(
     })
 }
 
-#[inline(always)]
+#[inline(never)]
 fn step_code(outcome: Result<bool, Error>) -> c_int {
     match outcome {
         Ok(has_moved) => has_moved.into(),
@@ -116,7 +116,10 @@ fn step_code(outcome: Result<bool, Error>) -> c_int {
 pub extern "C" fn step(cursor: &mut Cursor) -> c_int {
     cursor.written_in_context = [0; 2];
     let code = match &mut cursor.inner {
-        Inner::Local(inner, _) => step_code(inner.step()),
+        Inner::Local(inner, _) => match inner.step() {
+            Ok(true) => 1,
+            outcome => step_code(outcome),
+        },
         Inner::Remote(inner) => step_remote(inner),
     };
     cursor.has_ended = code == 0;

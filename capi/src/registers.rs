@@ -19,8 +19,9 @@ fn integer(number: c_int) -> Status<Register> {
 
 #[unsafe(export_name = local!("get_reg"))]
 unsafe extern "C" fn get_reg(cursor: &Cursor, number: c_int, value: *mut u64) -> c_int {
+    // It cannot unwind, so the call of it is a jump.
     #[inline(never)]
-    fn get_other(cursor: &Cursor, number: c_int, value: *mut u64) -> c_int {
+    extern "C" fn get_other(cursor: &Cursor, number: c_int, value: *mut u64) -> c_int {
         status(|| {
             let register = integer(number)?;
             let found = either!(cursor, inner => inner.get_reg(register)).map_err(code_of)?;

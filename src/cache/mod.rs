@@ -93,6 +93,14 @@ impl RuleCache {
         (entry.has_tag(key.tag) || is_aliased()).then(|| Rule::from_bits(entry.value()))
     }
 
+    /// Whether the entry in that place is one of unloadable code.
+    #[inline(always)]
+    pub(crate) fn has_alias_at_home<A: Arch>(&self, pc: Pc, part: Part) -> bool {
+        let key = Key::new::<A>(pc, false, part);
+        // The tags of an address and of its alias differ in the lowest bit, and above the index.
+        Entry::load(&self.entries[key.home]).has_tag_ending_in(key.tag ^ 1, 4)
+    }
+
     #[inline]
     fn set_of(&self, key: Key) -> Set<'_> {
         Set(&self.entries.as_chunks().0[key.home / WAYS])

@@ -28,6 +28,11 @@ impl Entry {
     }
 
     #[inline(always)]
+    pub fn has_tag_ending_in(self, tag: u64, bits: u32) -> bool {
+        (self.0 ^ tag).trailing_zeros() >= bits && self.0 != 0
+    }
+
+    #[inline(always)]
     pub fn value(self) -> u32 {
         (self.0 >> TAG_BITS) as u32
     }

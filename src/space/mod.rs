@@ -69,6 +69,11 @@ pub trait Space: Clone {
     /// For how long the code at `address` will be there.
     fn permanence(&self, address: u64) -> Permanence;
 
+    /// Adds the alias for `address` to the checked ones, if that is quick, and says whether it has.
+    fn check_alias(&self, _address: u64) -> bool {
+        false
+    }
+
     /// The latest aliases that [`Self::permanence`] has given during this walk.
     fn checked_aliases(&self) -> impl Iterator<Item = Alias>;
 

@@ -40,6 +40,13 @@ fn search<A: Arch>(cache: &RuleCache, space: &impl Space, pc: Pc, part: Part) ->
     let checked = space.checked_aliases().find(|alias| alias.covers(pc.instruction()));
     let permanence = match checked {
         Some(alias) => Permanence::Transient(alias),
+        // As a rule, this is the walk's first frame in a library that can be unloaded.
+        None if cache.has_alias_at_home::<A>(pc, part) && space.check_alias(pc.instruction()) => {
+            match cached::<A>(cache, space, pc, part) {
+                Some(rule) if rule != Rule::EMPTY => return rule,
+                _ => space.permanence(pc.instruction()),
+            }
+        }
         None => match cache.get(Key::new::<A>(pc, false, part)) {
             Some(rule) => return rule,
             None => space.permanence(pc.instruction()),

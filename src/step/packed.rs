@@ -34,7 +34,7 @@ fn apply<A: Arch>(
     frame: &mut State<A>,
     rule: Rule,
     saves: impl FnOnce() -> Option<Rule>,
-    read: impl Fn(u64) -> Option<u64>,
+    read: impl Fn(u64) -> Option<u64> + Copy,
     space: &impl Space,
 ) -> Option<()> {
     if !rule.is_packed() {
@@ -44,8 +44,8 @@ fn apply<A: Arch>(
     if !A::RECORD_TOPS_FRAME && !link.from_fp && !frame.live.contains(A::SP) {
         return None;
     }
-    let fp = || frame.fp(&read);
-    let caller = follow(link, frame.sp(), fp, &read, space)?;
+    let fp = || frame.fp(read);
+    let caller = follow(link, frame.sp(), fp, read, space)?;
     let saves = saves_of::<A>(rule, saves)?;
     frame.return_to(caller, FoundBy::Cfi);
     frame.note_saves(rule, saves, caller.sp);

@@ -39,6 +39,13 @@ impl<T: Zeroable, const SETS: usize> GrowingTable<T, SETS> {
         Self::search(key, |level| self.level(level), visit)
     }
 
+    /// Like [`Self::find`], but as quick as can be for a slot of the first level.
+    #[inline(always)]
+    pub fn find_quickly(&self, key: u64, is_wanted: impl Fn(&T) -> bool) -> Option<&T> {
+        let first = self.first[bucket(key, SETS)].iter().find(|slot| is_wanted(slot));
+        first.or_else(|| self.find(key, |_, slot| is_wanted(slot).then_some(slot)))
+    }
+
     /// Like [`Self::find`], but adds levels for as long as there is no answer.
     pub fn find_or_grow<'a, R>(
         &'a self,

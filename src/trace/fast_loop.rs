@@ -125,7 +125,6 @@ impl Position {
         (ip_slot >= self.sp && ip != 0 && record != 0).then_some((rule, caller))
     }
 
-    #[cold]
     #[inline(never)]
     fn leave(&mut self, space: &ThisProcess) -> Result<Rule, Stop> {
         let rule = lookup::rule::<Native>(space, Pc::after_call(self.ip), Part::Link);
@@ -141,10 +140,10 @@ impl Position {
     fn caller(
         self,
         link: Link,
-        read: impl Fn(u64) -> Option<u64>,
+        read: impl Fn(u64) -> Option<u64> + Copy,
         space: &ThisProcess,
     ) -> Option<Self> {
-        let Caller { ip, sp, .. } = packed::follow(link, self.sp, || self.fp(&read), &read, space)?;
+        let Caller { ip, sp, .. } = packed::follow(link, self.sp, || self.fp(read), read, space)?;
         Some(Self { ip, sp, fp_slot: link.fp.slot_or(sp, self.fp_slot), ..self })
     }
 }

@@ -8,11 +8,11 @@ use arrayvec::ArrayVec;
 
 use super::Output;
 use super::fast_loop::{self, Note, Position, Stop};
-use crate::arch::{Arch, Link, Native, Rule};
+use crate::arch::{Arch, Link, Native, Rule, machine};
 use crate::cache::Alias;
 use crate::pc::Pc;
+use crate::space::ThisProcess;
 use crate::space::local::Window;
-use crate::space::{Space, ThisProcess};
 
 const CAPACITY: usize = 864;
 /// A trace adds at most this many frames to the chain.
@@ -65,7 +65,7 @@ impl Memo {
         output: &mut Output<'_>,
     ) -> Stop {
         let (start, floor) = (output.len, stack.start());
-        let uses_fp = self.drop_changed_frames(stack, space.address_mask());
+        let uses_fp = self.drop_changed_frames(stack);
         for joint in (0..self.len()).rev() {
             let goal = self.notes[joint].sp(floor);
             if at.sp < goal {
@@ -125,34 +125,43 @@ impl Memo {
     /// Keeps only the frames from which stepping would still lead along the chain to its end, and
     /// says whether any is left by its frame pointer.
     #[inline(never)]
-    fn drop_changed_frames(&mut self, stack: Window, mask: u64) -> bool {
+    fn drop_changed_frames(&mut self, stack: Window) -> bool {
+        let (mut number, len) = (1, self.len());
+        while number < len && !link(self.notes[number]).from_fp {
+            if !self.has_return_address(number, stack) {
+                self.len = number - 1;
+                return false;
+            }
+            number += 1;
+        }
         // What the frame pointer must be in the caller, or zero if anything will do.
-        let (mut needed_fp, mut uses_fp) = (0, false);
-        let pairs = self.notes[..self.len()].windows(2).zip(self.ips.iter().rev());
-        for (number, (pair, &ip)) in pairs.enumerate() {
-            let (cfa, link) = (pair[0].sp(stack.start()), link(pair[1]));
-            if stack
-                .read(cfa.wrapping_sub(link.ip.depth))
-                .is_none_or(|word| word & mask != ip as u64)
-            {
-                self.len = number;
+        let (mut needed_fp, uses_fp) = (0, number < len);
+        while number < len {
+            let (link, cfa) = (link(self.notes[number]), self.notes[number - 1].sp(stack.start()));
+            let is_fp_intact = || match link.fp.slot(cfa) {
+                Some(slot) => stack.read(slot) == Some(needed_fp),
+                None => !link.from_fp,
+            };
+            if !self.has_return_address(number, stack) || (needed_fp != 0 && !is_fp_intact()) {
+                self.len = number - 1;
                 break;
             }
-            if link.from_fp || needed_fp != 0 {
-                let own_fp = if link.from_fp { cfa.wrapping_sub(link.above_fp) } else { 0 };
-                let callers_fp = match link.fp.slot(cfa) {
-                    Some(slot) => stack.read(slot),
-                    None if link.from_fp => Some(own_fp),
-                    None => continue,
-                };
-                if needed_fp != 0 && callers_fp != Some(needed_fp) {
-                    self.len = number + 1;
-                    break;
-                }
-                (needed_fp, uses_fp) = (own_fp, true);
+            if link.from_fp {
+                needed_fp = cfa.wrapping_sub(link.above_fp);
+            } else if needed_fp != 0 && link.fp.is_saved {
+                needed_fp = 0;
             }
+            number += 1;
         }
         uses_fp
+    }
+
+    /// Whether the frame with this `number` still holds its caller's address.
+    #[inline(always)]
+    fn has_return_address(&self, number: usize, stack: Window) -> bool {
+        let cfa = self.notes[number - 1].sp(stack.start());
+        let word = stack.read(cfa.wrapping_sub(link(self.notes[number]).ip.depth));
+        word.is_some_and(|word| word & machine::address_mask() == self.ip(number - 1) as u64)
     }
 
     /// Whether a walk that is `at` the frame `joint` brings the frame pointer that the chain needs.
@@ -202,15 +211,17 @@ impl Memo {
     }
 
     /// Makes the output's frames from `start` on the callees of the first `kept` ones.
-    #[inline(always)]
+    #[inline(never)]
     fn attach(&mut self, kept: usize, start: usize, output: &Output<'_>, space: &ThisProcess) {
-        self.len = (kept + (output.len - start).min(NEW_FRAMES)).min(CAPACITY);
-        for (number, (index, &ip)) in
-            (kept..self.len).zip(output.ips[..output.len].iter().enumerate().rev())
-        {
-            (self.ips[CAPACITY - 1 - number], self.notes[number]) =
-                (ip, self.new[index % NEW_FRAMES]);
+        let written = &output.ips[..output.len];
+        let len = (kept + (written.len() - start).min(NEW_FRAMES)).min(CAPACITY);
+        let mut index = written.len();
+        for number in kept..len {
+            index -= 1;
+            self.ips[CAPACITY - 1 - number] = written[index];
+            self.notes[number] = self.new[index % NEW_FRAMES];
         }
+        self.len = len;
         if !(space.has_met_only_permanent_code() && self.aliases.is_empty()) {
             self.attach_aliases(kept, space);
         }

@@ -58,12 +58,15 @@ pub fn trace_from(context: &Context, skip: usize, ips: &mut [usize]) -> Trace {
     let space = ThisProcess::for_stack_at(context.sp());
     let mut output = Output { ips, len: 0, first_guess: None };
     let mut position = Position::of_context(context).filter(|_| skip == 0);
-    let end = position
-        .as_mut()
-        .and_then(|position| run_fast(&space, position, &mut output))
-        .unwrap_or_else(|| go_on_with_cursor(&space, context, position, skip, &mut output));
-    let first_guess = output.first_guess.filter(|&index| index < output.len);
-    Trace { len: output.len, end, first_guess }
+    if let Some(position) = &mut position {
+        let (len, end) = match run_fast(&space, position, &mut output) {
+            Stop::Outermost => (output.len, TraceEnd::Complete),
+            Stop::Full => (output.len, TraceEnd::BufferFull),
+            _ => return go_on_with_cursor(&space, context, Some(*position), skip, &mut output),
+        };
+        return Trace { len, end, first_guess: None };
+    }
+    go_on_with_cursor(&space, context, None, skip, &mut output)
 }
 
 struct Output<'a> {
@@ -103,7 +106,7 @@ fn go_on_with_cursor(
     mut stopped: Option<Position>,
     skip: usize,
     output: &mut Output<'_>,
-) -> TraceEnd {
+) -> Trace {
     let mut may_use_fast_loop = true;
     loop {
         let mut frame = State::new(context);
@@ -112,7 +115,14 @@ fn go_on_with_cursor(
             Err(Error::UnknownRegister(_)) if may_use_fast_loop => {
                 (may_use_fast_loop, output.len, output.first_guess) = (false, 0, None);
             }
-            result => return result.unwrap_or_else(TraceEnd::Failed),
+            result => {
+                let first_guess = output.first_guess.filter(|&index| index < output.len);
+                return Trace {
+                    len: output.len,
+                    end: result.unwrap_or_else(TraceEnd::Failed),
+                    first_guess,
+                };
+            }
         }
     }
 }
@@ -138,8 +148,9 @@ fn alternate(
             skip -= 1;
         } else if let Some(mut position) = start() {
             match run_fast(space, &mut position, output) {
-                Some(end) => return Ok(end),
-                None => position.move_frame(frame, space)?,
+                Stop::Outermost => return Ok(TraceEnd::Complete),
+                Stop::Full => return Ok(TraceEnd::BufferFull),
+                _ => position.move_frame(frame, space)?,
             }
         } else if !output.push(frame.pc().address) {
             return Ok(TraceEnd::BufferFull);
@@ -150,10 +161,10 @@ fn alternate(
     }
 }
 
-/// Writes the frame at `position` and its callers, for as long as they are ordinary. `None` says
-/// that the last one written, at which `position` then is, takes a cursor to leave.
+/// Writes the frame `at` and its callers, for as long as they are ordinary. After
+/// [`Stop::OddFrame`], `at` is the last one written.
 #[inline(never)]
-fn run_fast(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Option<TraceEnd> {
+fn run_fast(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> Stop {
     let stop = match memo_pool::borrow(space, at.sp) {
         // Checking a frame costs about an eighth of stepping over one.
         Some((mut memo, stack)) if memo.len() / 8 <= output.room().len() => {
@@ -161,9 +172,5 @@ fn run_fast(space: &ThisProcess, at: &mut Position, output: &mut Output<'_>) -> 
         }
         _ => fast_loop::step_on(space, at, output),
     };
-    match (output.push(at.ip), stop) {
-        (false, _) => Some(TraceEnd::BufferFull),
-        (true, Stop::Outermost) => Some(TraceEnd::Complete),
-        (true, _) => None,
-    }
+    if output.push(at.ip) { stop } else { Stop::Full }
 }

@@ -39,7 +39,7 @@ struct FoundObject {
 }
 
 /// The library that the loader has at `address`.
-#[inline]
+#[inline(always)]
 pub(super) fn find(program: &Program, address: u64, access: Access) -> Option<Listing> {
     /// The vDSO's code is a few pages.
     const VDSO_REACH: u64 = 64 << 10;
@@ -55,7 +55,7 @@ pub(super) fn find(program: &Program, address: u64, access: Access) -> Option<Li
     listed
 }
 
-#[inline(never)]
+#[inline(always)]
 fn ask_glibc(function: usize, program: &Program, address: u64) -> Option<Listing> {
     type Find = unsafe extern "C" fn(*mut c_void, *mut FoundObject) -> c_int;
     let mut found = FoundObject::default();

@@ -121,10 +121,26 @@ impl ThisProcess {
     #[inline(always)]
     pub(crate) fn still_has(&self, alias: Alias, address: u64) -> bool {
         self.checked_aliases().any(|checked| checked == alias)
+            || modules::known_permanence(address, self.access) == Some(Permanence::Transient(alias))
             || self.find_permanence(address) == Permanence::Transient(alias)
     }
 
     #[inline(always)]
+    fn note(&self, permanence: Permanence) -> Permanence {
+        let count = self.transient_count.get();
+        self.transient_count.set(match permanence {
+            Permanence::Permanent => count,
+            Permanence::Transient(alias) => {
+                self.checked[count % self.checked.len()].set(alias);
+                count + 1
+            }
+            Permanence::Unknown => count + self.checked.len() + 1,
+        });
+        permanence
+    }
+
+    #[cold]
+    #[inline(never)]
     fn find_permanence(&self, address: u64) -> Permanence {
         let of_generated = || Some(Permanence::Transient(registry::find(address)?.alias()?));
         modules::permanence(address, self.access)
@@ -254,17 +270,21 @@ impl Space for ThisProcess {
         if let Some(alias) = self.checked_aliases().find(|alias| alias.covers(address)) {
             return Permanence::Transient(alias);
         }
-        let permanence = self.find_permanence(address);
-        let count = self.transient_count.get();
-        self.transient_count.set(match permanence {
-            Permanence::Permanent => count,
-            Permanence::Transient(alias) => {
-                self.checked[count % self.checked.len()].set(alias);
-                count + 1
-            }
-            Permanence::Unknown => count + self.checked.len() + 1,
-        });
-        permanence
+        match modules::known_permanence(address, self.access) {
+            Some(permanence) => self.note(permanence),
+            None => self.note(self.find_permanence(address)),
+        }
+    }
+
+    #[inline(never)]
+    fn check_alias(&self, address: u64) -> bool {
+        let Some(known @ Permanence::Transient(_)) =
+            modules::known_permanence(address, self.access)
+        else {
+            return false;
+        };
+        self.note(known);
+        true
     }
 
     #[inline(always)]

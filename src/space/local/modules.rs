@@ -88,44 +88,43 @@ pub(super) fn locate_image(address: u64, access: Access) -> Option<Image> {
     is_in_place.then(|| unsafe { module.image() })
 }
 
-/// For how long the code at `address` will stay, if it is a file's.
-#[inline]
-pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
+/// Like [`permanence`], for a module that has been met before. Each walk asks this of each library
+/// that can be unloaded, so it reads only the first of the module's words.
+#[inline(always)]
+pub(super) fn known_permanence(address: u64, access: Access) -> Option<Permanence> {
     let program = Program::get();
     if program.holds(address) {
         return program.image.code_at(address).map(|_| Permanence::Permanent);
     }
     let listing = loader::find(&program, address, access)?;
-    // Each walk checks each library that it meets, so that reads only the first of its words.
-    if let Some([header, build_id, witness, serial, code_start, code_end]) =
-        slot_for(listing.header).and_then(SeqLock::read_first)
-    {
-        let known = LoadedModule {
-            header,
-            build_id,
-            witness,
-            serial,
-            code_start,
-            code_end,
-            ..Default::default()
-        };
-        if known.is_current(listing, access) {
-            return known.permanence(address, access);
-        }
-    }
-    permanence_of_new(address, access)
+    let [header, build_id, witness, serial, code_start, code_end] =
+        slot_for(listing.header)?.read_first()?;
+    let known = LoadedModule {
+        header,
+        build_id,
+        witness,
+        serial,
+        code_start,
+        code_end,
+        ..Default::default()
+    };
+    if known.is_current(listing, access) { known.permanence(address, access) } else { None }
 }
 
-#[cold]
-#[inline(never)]
-fn permanence_of_new(address: u64, access: Access) -> Option<Permanence> {
+/// For how long the code at `address` will stay, if it is a file's.
+#[inline(always)]
+pub(super) fn permanence(address: u64, access: Access) -> Option<Permanence> {
+    let program = Program::get();
+    if program.holds(address) {
+        return program.image.code_at(address).map(|_| Permanence::Permanent);
+    }
     let mut module = LoadedModule::default();
     if module.locate(address, access) { module.permanence(address, access) } else { None }
 }
 
 #[inline(always)]
 fn slot_for(header: u64) -> Option<&'static SeqLock<WORDS>> {
-    KNOWN.find(header, |_, slot| (slot.peek_first() == header).then_some(slot))
+    KNOWN.find_quickly(header, |slot| slot.peek_first() == header)
 }
 
 /// Enough of a module to tell later whether it has gone.
