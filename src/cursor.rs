@@ -154,7 +154,11 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     /// ones, unless a guess lost them. Any other is [`Error::UnknownRegister`].
     #[inline(always)]
     pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
-        self.frame.live_value(register.of::<A>()?, &self.space)
+        let register = register.of::<A>()?;
+        match self.frame.quick_value(register, &self.space) {
+            Some(value) => Ok(value),
+            None => self.frame.live_value(register, &self.space),
+        }
     }
 
     /// Changes a register in this cursor's view, and so in later steps and in

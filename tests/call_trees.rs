@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::hint::black_box;
 
 use fastrand::Rng;
-use support::fixture::Library;
-use support::{chain, process, walk};
+use support::fixture::{Library, Mapping};
+use support::{chain, process, signal, walk};
 use unwind_cursor::{TraceEnd, getcontext, native};
 
 /// As in `tree.cpp`.
@@ -101,6 +101,10 @@ fn all_three_walkers_agree_on_random_call_trees() {
     let libraries = builds.map(|flags| Library::build("tree.cpp", &format!("g++ {flags}")));
     let root =
         Call { caller: None, return_address: 0, next_child, jump_target: 0, may_throw: false };
+    let (declared, undeclared) = Mapping::new(32 << 20).halves();
+    let (start, len) = (declared.start as *const u8, (declared.end - declared.start) as usize);
+    // SAFETY: It is withdrawn before it goes.
+    unsafe { unwind_cursor::declare_stack(start, len) };
     for seed in 0..process::scaled(1200).max(24) as u64 {
         let libraries = &libraries[..[1, 1, 2, 6][seed as usize % 4]];
         let first = TREE.with_borrow_mut(|tree| {
@@ -111,10 +115,18 @@ fn all_three_walkers_agree_on_random_call_trees() {
             tree.nodes[0][0]
         });
         println!("seed {seed}");
-        while TREE.with_borrow(|tree| tree.calls_left > 0) {
-            first(&root, 0);
+        let grow = || {
+            while TREE.with_borrow(|tree| tree.calls_left > 0) {
+                first(&root, 0);
+            }
+        };
+        match seed % 7 {
+            0 => signal::on_fiber(&declared, |_| grow()),
+            1 => signal::on_fiber(&undeclared, |_| grow()),
+            _ => grow(),
         }
     }
+    unwind_cursor::withdraw_stack(start, len);
     let Tree { walks, by_another_path, .. } = TREE.take();
     println!("figure: {walks} walks, {by_another_path} from the last one's place by another path");
     assert!(by_another_path * 500 > walks);

@@ -83,6 +83,11 @@ int unwind_cursor_install_alternate_stack(void);
 /* Writes the same report now, and returns. Signal-safe. */
 void unwind_cursor_print_all_stacks(int descriptor);
 
+/* Lets walks read a fiber's stack without asking the kernel about each page. Leave out any guard:
+   the bytes must stay readable until they are withdrawn. Both are signal-safe. */
+void unwind_cursor_declare_stack(const void *start, size_t size);
+void unwind_cursor_withdraw_stack(const void *start, size_t size);
+
 /* Demangles a C++ or Rust name, and copies any other. Like snprintf, it returns the length that the
    whole result has. Signal-safe, given 64 KiB of stack, or 1 MiB for the deepest names. */
 size_t unwind_cursor_demangle(const char *name, char *buffer, size_t size);

@@ -39,6 +39,7 @@ mod crash;
 mod cursor;
 mod dynamic;
 mod extras;
+mod fibers;
 mod local_space;
 mod procedures;
 mod profiler;

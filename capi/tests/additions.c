@@ -6,6 +6,8 @@
 #include <execinfo.h>
 #include <link.h>
 #include <pthread.h>
+#include <sys/mman.h>
+#include <ucontext.h>
 #include <unwind-cursor.h>
 
 static void note_line(const unwind_cursor_call *call, void *line) {
@@ -53,6 +55,38 @@ FRAME static void private_function(void) {
     KEEP(0);
 }
 
+static void *fiber_ips[8];
+static int fiber_frames;
+FRAME static void trace_fiber(void) { fiber_frames = unw_backtrace(fiber_ips, 8); }
+
+/* A declared stack gives the same frames, and a withdrawn one is no longer trusted. */
+static void check_declared_stack(void) {
+    size_t size = 1 << 18;
+    char *stack = mmap(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *undeclared[8];
+    for (volatile int is_declared = 0; is_declared < 2; is_declared++) {
+        ucontext_t caller, fiber;
+        CHECK(getcontext(&fiber) == 0);
+        fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = size};
+        fiber.uc_link = &caller;
+        makecontext(&fiber, trace_fiber, 0);
+        memcpy(undeclared, fiber_ips, sizeof undeclared);
+        if (is_declared) unwind_cursor_declare_stack(stack, size);
+        CHECK(swapcontext(&caller, &fiber) == 0 && fiber_frames == 2);
+    }
+    CHECK(!memcmp(undeclared, fiber_ips, sizeof undeclared));
+    unwind_cursor_withdraw_stack(stack, size);
+    CHECK(mprotect(stack, size, PROT_NONE) == 0);
+    unw_context_t context;
+    CHECK(unw_getcontext(&context) == 0);
+#ifdef __x86_64__
+    context.uc_mcontext.gregs[REG_RSP] = context.uc_mcontext.gregs[REG_RBP] = (greg_t)stack;
+#else
+    context.uc_mcontext.sp = context.uc_mcontext.regs[29] = (uintptr_t)stack;
+#endif
+    CHECK(unw_backtrace2(fiber_ips, 8, &context, 0) == 1);
+}
+
 static void ignore(const unwind_cursor_call *call, void *data) {}
 
 static void *work_while_cancelled(void *has_finished) {
@@ -77,6 +111,7 @@ int main(int count, char **arguments) {
     CHECK(unwind_cursor_demangle("_ZN4shop5checkEv", text, sizeof text) == 13 && !strcmp(text, "shop::c"));
     CHECK(unwind_cursor_demangle("main", 0, 0) == 4);
     private_function();
+    check_declared_stack();
     check_cancellation();
     CHECK(unwind_cursor_install_crash_handler(1) == 0 && unwind_cursor_install_crash_handler(2) == EEXIST);
     CHECK(unwind_cursor_install_alternate_stack() == 0);

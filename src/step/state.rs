@@ -119,11 +119,23 @@ impl<A: Arch> State<A> {
     }
 
     /// A register's value as the frame itself would see it.
-    #[inline(always)]
+    #[inline(never)]
     pub fn live_value(&self, register: Register, space: &impl Space) -> Result<u64, Error> {
         match self.live.contains(register) {
             true => self.value(register, space),
             false => Err(Error::UnknownRegister(register)),
+        }
+    }
+
+    /// [`Self::live_value`], if that takes no call.
+    #[inline(always)]
+    pub fn quick_value(&self, register: Register, space: &impl Space) -> Option<u64> {
+        let word = *self.words.as_ref().get(register.index())?;
+        let in_memory = self.saved.without(A::IP).without(A::SP);
+        if self.live.among(in_memory).contains(register) {
+            space.read_if_known(word)
+        } else {
+            self.live.among(self.known).contains(register).then_some(word)
         }
     }
 
