@@ -1,4 +1,6 @@
 //! Look-ups of an address whose library another thread keeps closing, and replacing by its twin.
+//!
+//! qemu itself crashes if memory is unmapped while one of its system calls reads it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -72,12 +74,14 @@ fn cursor_at(address: u64) -> UnwindCursor {
 }
 
 #[test]
-fn proc_name_gives_the_right_name_or_an_error() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_proc_name_gives_the_right_name_or_an_error() {
     process::with_either_loader(|| race(NAMES, name_at));
 }
 
 #[test]
-fn a_module_gives_the_right_path_or_an_error() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_module_gives_the_right_path_or_an_error() {
     process::with_either_loader(|| {
         race(paths(), |address| {
             Some(Module::containing(address).ok()?.path(&mut [0; 4096]).ok()?.display().to_string())
@@ -86,14 +90,16 @@ fn a_module_gives_the_right_path_or_an_error() {
 }
 
 #[test]
-fn a_cursor_gives_the_right_name_or_an_error() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_cursor_gives_the_right_name_or_an_error() {
     process::with_either_loader(|| {
         race(NAMES, |address| Some(cursor_at(address).proc_name(&mut [0; 64]).ok()?.to_string()));
     });
 }
 
 #[test]
-fn a_cursor_gives_the_right_procedure_or_an_error() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_cursor_gives_the_right_procedure_or_an_error() {
     process::with_either_loader(|| {
         let describe = |address: u64| {
             let range = cursor_at(address).proc_info().ok()?.range;
@@ -110,7 +116,8 @@ fn a_cursor_gives_the_right_procedure_or_an_error() {
 }
 
 #[test]
-fn a_symbolizer_gives_the_right_name_or_none() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_symbolizer_gives_the_right_name_or_none() {
     process::with_either_loader(|| {
         let mut symbolizer = Symbolizer::new();
         race(NAMES, |address| {

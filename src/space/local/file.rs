@@ -158,12 +158,19 @@ impl Wanted<'_> {
 
 /// Copies the path by which the module was loaded, with a NUL, and returns its length.
 fn path_as_started(module: &LoadedModule, access: Access, buffer: &mut [u8]) -> Option<usize> {
-    let name = if module.is_program() {
-        sys::auxiliary_value(libc::AT_EXECFN)
-    } else {
-        LinkMap::at(module.link_map, &Memory::default(), access)?.name
+    let read = |buffer: &mut [u8]| {
+        let name = if module.is_program() {
+            sys::auxiliary_value(libc::AT_EXECFN)
+        } else {
+            LinkMap::at(module.link_map, &Memory::default(), access)?.name
+        };
+        let len = access.read_string(name, buffer).filter(|&len| len > 0)?;
+        let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        Some((len, buffer[..len].iter().fold(name, mix)))
     };
-    access.read_string(name, buffer).filter(|&len| len > 0)
+    let (len, digest) = read(buffer)?;
+    // A library that has gone and come back meanwhile may have left other text where its name was.
+    (access == Access::InPlace || read(buffer)? == (len, digest)).then_some(len)
 }
 
 fn c_string(buffer: &[u8]) -> &CStr {
