@@ -118,6 +118,23 @@ pub trait Arch: Copy + Debug + 'static {
     /// Where the `ucontext_t` at `ucontext` holds each register, or zero.
     fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64>;
 
+    /// A register that it has no slot for, and the value that follows from it.
+    fn derived_from_ucontext(
+        _ucontext: u64,
+        _read: impl Fn(u64) -> Option<u64>,
+    ) -> Option<(Register, u64)> {
+        None
+    }
+
+    /// Fills a new `row` from the code, where the vDSO has no CFI.
+    fn fill_row_in_vdso(
+        _row: &mut Row<Self>,
+        _ip: u64,
+        _read_code: impl Fn(u64) -> Option<u64>,
+    ) -> Option<()> {
+        None
+    }
+
     /// The call that ends at `address`, given the eight bytes before it.
     fn call_before(address: u64, code: u64) -> Option<Call>;
 

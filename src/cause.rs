@@ -11,7 +11,7 @@ use crate::arch::{Arch, Context};
 const SIGNALS: &[(c_int, &str, &[&str])] = &[
     (libc::SIGSEGV, "SIGSEGV", &[
         "address not mapped", "access not permitted", "address out of bounds",
-        "access denied by a protection key", "", "", "", "memory tag mismatch, found late",
+        "access denied by a protection key", "", "", "", "",
         "memory tag mismatch", "control protection fault",
     ]),
     (libc::SIGBUS, "SIGBUS", &[
@@ -36,6 +36,8 @@ const SIGNALS: &[(c_int, &str, &[&str])] = &[
     (libc::SIGUSR1, "SIGUSR1", &[]), (libc::SIGUSR2, "SIGUSR2", &[]),
 ];
 
+/// It has no address.
+const LATE_TAG_FAULT: c_int = 8;
 const OVERFLOW: &str = "stack overflow";
 
 pub(crate) struct Cause {
@@ -147,6 +149,9 @@ impl fmt::Display for Cause {
             (libc::SI_KERNEL, libc::SIGSEGV | libc::SIGBUS) => f.write_str(
                 ": protection fault, as from a non-canonical address, which is not reported",
             ),
+            (LATE_TAG_FAULT, libc::SIGSEGV) => {
+                f.write_str(": memory tag mismatch, found some time after the access")
+            }
             (code @ 1.., signal) if !meanings.is_empty() => {
                 write!(f, " at {:#018x}", self.address)?;
                 let meaning = meanings.get(code as usize - 1);

@@ -51,7 +51,12 @@ pub(crate) fn step_by_rule<A: Arch>(
     let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
         Rule::OUTERMOST => return Ok(false),
         Rule::SIGNAL_RETURN => signal::step(frame, space),
-        Rule::NO_CFI => Err(Error::NoUnwindInfo(frame.pc().instruction())),
+        Rule::NO_CFI => {
+            let address = frame.pc().instruction();
+            let in_vdso =
+                if space.is_in_vdso(address) { row::step_in_vdso(frame, space) } else { None };
+            in_vdso.unwrap_or(Err(Error::NoUnwindInfo(address)))
+        }
         rule => match packed::step(frame, rule, space) {
             Some(()) => Ok(()),
             None => row::step(frame, space),

@@ -21,7 +21,8 @@ pub enum FoundBy {
     Cfi,
     /// By the registers that the kernel saved when a signal interrupted it.
     SignalFrame,
-    /// Its callee has no CFI, but is a PLT entry or other linker-made code that was recognised.
+    /// Its callee has no CFI, but is a PLT entry, other code from the linker or aarch64's vDSO, whose
+    /// instructions tell.
     Stub,
     /// A guess: by its callee's frame pointer. The other registers are lost.
     FramePointer,

@@ -70,6 +70,10 @@ impl Space for Uncached {
         self.0.is_entry_point(address)
     }
 
+    fn is_in_vdso(&self, address: u64) -> bool {
+        self.0.is_in_vdso(address)
+    }
+
     fn rule_cache(&self) -> Option<&RuleCache> {
         None
     }

@@ -109,6 +109,11 @@ impl RegisterMask {
     }
 
     #[inline(always)]
+    pub(crate) const fn except(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
+    }
+
+    #[inline(always)]
     pub(crate) const fn contains(self, register: Register) -> bool {
         self.0 >> register.index & 1 != 0
     }

@@ -1,6 +1,6 @@
 //! The order in which the kernel lists another thread's registers.
 
-use super::{ALL, PC};
+use super::{ALL, PC, VG};
 use crate::registers::Register;
 
 /// x0 to x30, sp, pc, and the processor's state.
@@ -10,5 +10,13 @@ pub(super) const ORDER: &[Option<Register>] = &{
         order[index] = Some(ALL[index]);
         index += 1;
     }
+    order
+};
+
+/// perf's bits are the DWARF numbers.
+pub(super) const PERF_ORDER: &[Option<Register>] = &{
+    let mut order = [None; 47];
+    order.split_at_mut(ORDER.len()).0.copy_from_slice(ORDER);
+    order[46] = Some(VG);
     order
 };

@@ -10,7 +10,7 @@ const REACH: u64 = 32;
 
 /// What an instruction does to the frame.
 #[derive(Clone, Copy)]
-enum Effect {
+pub(super) enum Effect {
     /// `sp += amount`
     MoveSp(i64),
     /// `x29 = sp + offset`
@@ -93,7 +93,7 @@ impl Effect {
     }
 }
 
-fn decode(code: u32) -> Effect {
+pub(super) fn decode(code: u32) -> Effect {
     let field = |shift: u32, width: u32| code >> shift & ((1 << width) - 1);
     let signed =
         |shift: u32, width: u32| i64::from((code << (32 - shift - width)) as i32 >> (32 - width));

@@ -145,11 +145,12 @@ pub(crate) unsafe fn return_from_signal(ucontext: u64, into_call: bool) -> ! {
 ///
 /// `ucontext` must be the kernel's, for a handler that is running on this thread.
 unsafe fn copy_d_registers_to_sve_record(ucontext: u64) {
-    const SVE_MAGIC: u32 = 0x5356_4501;
     const SVE_HEADER_SIZE: u64 = 16;
     // SAFETY: Only addresses inside the context's list of records are read.
     let read = |address: u64| Some(unsafe { load(address) });
-    let Some((record, size)) = signal::find_record(ucontext, SVE_MAGIC, read) else { return };
+    let Some((record, size)) = signal::find_record(ucontext, signal::SVE_MAGIC, read) else {
+        return;
+    };
     let slots = signal::slots(ucontext, read);
     if size > SVE_HEADER_SIZE {
         // SAFETY: A record longer than its header holds 32 vectors, of the length that it gives.
@@ -173,6 +174,38 @@ pub(crate) unsafe fn load(address: u64) -> u64 {
     // SAFETY: The caller vouches for the address.
     unsafe {
         asm!("ldr {}, [{}]", lateout(reg) value, in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    value
+}
+
+/// Whether memory may have tags, which a load must match. `capabilities` gives `AT_HWCAP2`.
+#[inline]
+pub(crate) fn has_memory_tags(capabilities: fn() -> u64) -> bool {
+    const HWCAP2_MTE: u64 = 1 << 18;
+    capabilities() & HWCAP2_MTE != 0
+}
+
+/// [`load`], whatever the tags.
+///
+/// # Safety
+///
+/// As for `load`, and [`has_memory_tags`] must be true.
+pub(crate) unsafe fn load_ignoring_tags(address: u64) -> u64 {
+    let value: u64;
+    // SAFETY: The caller vouches for the address. The register is TCO, which suspends the checks,
+    // and gets its old value back.
+    unsafe {
+        asm!(
+            "mrs {old}, S3_3_C4_C2_7",
+            "msr S3_3_C4_C2_7, {suspended}",
+            "ldr {value}, [{address}]",
+            "msr S3_3_C4_C2_7, {old}",
+            old = out(reg) _,
+            suspended = in(reg) 1u64 << 25,
+            value = out(reg) value,
+            address = in(reg) address,
+            options(nostack, readonly, preserves_flags),
+        );
     }
     value
 }

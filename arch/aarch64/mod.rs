@@ -10,6 +10,7 @@ mod resolver;
 mod rule;
 mod signal;
 mod stubs;
+mod to_return;
 
 pub use registers::*;
 
@@ -39,7 +40,7 @@ impl Arch for Aarch64 {
     const UCONTEXT_OFFSET: u64 = signal::SIGINFO_SIZE;
     const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
     const PTRACE_ORDER: &'static [Option<Register>] = dumps::ORDER;
-    const PERF_ORDER: &'static [Option<Register>] = dumps::ORDER;
+    const PERF_ORDER: &'static [Option<Register>] = dumps::PERF_ORDER;
 
     #[inline]
     fn per_register<T: Copy>(value: T) -> Self::PerRegister<T> {
@@ -81,6 +82,21 @@ impl Arch for Aarch64 {
 
     fn ucontext_slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Self::PerRegister<u64> {
         signal::slots(ucontext, read)
+    }
+
+    fn derived_from_ucontext(
+        ucontext: u64,
+        read: impl Fn(u64) -> Option<u64>,
+    ) -> Option<(Register, u64)> {
+        Some((VG, signal::vector_length(ucontext, read)? / 8))
+    }
+
+    fn fill_row_in_vdso(
+        row: &mut Row<Self>,
+        ip: u64,
+        read_code: impl Fn(u64) -> Option<u64>,
+    ) -> Option<()> {
+        to_return::fill_row(row, ip, &|address| Some(read_code(address)? as u32))
     }
 
     fn call_before(address: u64, code: u64) -> Option<Call> {

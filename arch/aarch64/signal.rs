@@ -14,6 +14,9 @@ const RECORDS_SIZE: u64 = 4096;
 
 const FPSIMD_MAGIC: u32 = 0x4650_8001;
 const FPSIMD_VREGS: u64 = 16;
+pub(super) const SVE_MAGIC: u32 = 0x5356_4501;
+/// Says that the list goes on after its terminator, and how far.
+const EXTRA_MAGIC: u32 = 0x4558_5401;
 
 pub(super) fn slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> [u64; ALL.len()] {
     let mut slots = [0; ALL.len()];
@@ -28,24 +31,36 @@ pub(super) fn slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> [u64; A
     slots
 }
 
+/// In bytes. In SME's streaming mode it is that mode's, and not the handler's.
+pub(super) fn vector_length(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    let (record, _) = find_record(ucontext, SVE_MAGIC, &read)?;
+    Some(read(record.wrapping_add(8))? & 0xffff).filter(|&length| length != 0)
+}
+
 /// The address and size of the record with this magic number.
 pub(super) fn find_record(
     ucontext: u64,
     magic: u32,
     read: impl Fn(u64) -> Option<u64>,
 ) -> Option<(u64, u64)> {
-    let mut offset = 0;
-    while offset < RECORDS_SIZE {
+    const TERMINATOR: u64 = 16;
+    const MAX_EXTRA: u64 = 256 << 10;
+    let (mut offset, mut end) = (0, RECORDS_SIZE);
+    while offset < end {
         let record = ucontext.wrapping_add(RECORDS + offset);
         let header = read(record)?;
         let size = header >> 32;
-        if size < 16 || size % 16 != 0 || size > RECORDS_SIZE - offset {
+        if size < 16 || size % 16 != 0 || size > end - offset {
             return None;
         }
         if header as u32 == magic {
             return Some((record, size));
         }
         offset += size;
+        if header as u32 == EXTRA_MAGIC && end == RECORDS_SIZE {
+            offset += TERMINATOR;
+            end = offset + u64::from(read(record.wrapping_add(16))? as u32).min(MAX_EXTRA);
+        }
     }
     None
 }

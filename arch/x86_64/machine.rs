@@ -144,6 +144,13 @@ pub(crate) unsafe fn load(address: u64) -> u64 {
     value
 }
 
+#[inline(always)]
+pub(crate) fn has_memory_tags(_: fn() -> u64) -> bool {
+    false
+}
+
+pub(crate) use load as load_ignoring_tags;
+
 /// Writes eight bytes that Rust may consider borrowed.
 ///
 /// # Safety

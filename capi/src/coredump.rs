@@ -11,8 +11,8 @@ use unwind_cursor::symbolize::SearchPaths;
 use crate::abi::{self, FloatingPoint, NameOut, RawProcInfo, Status, code_of, status};
 use crate::accessors::{access_in, describe_in, file_in, name_in};
 use crate::cancellation::postponed;
-use crate::machine;
 use crate::space::Space;
+use crate::{machine, signatures};
 
 pub struct Dump {
     path: PathBuf,
@@ -71,15 +71,19 @@ unsafe fn path_of<'a>(text: *const c_char) -> &'a Path {
 unsafe extern "C" fn create(path: *const c_char) -> Option<Box<Dump>> {
     // SAFETY: The caller vouches for it.
     let path = unsafe { path_of(path) };
-    Some(Box::new(Dump {
+    let dump = Box::new(Dump {
         core: postponed(|| Core::open(path)).ok()?,
         path: path.into(),
         selected: 0,
-    }))
+    });
+    signatures::of_cores().insert((&raw const *dump).addr(), dump.core.signature_bits());
+    Some(dump)
 }
 
 #[unsafe(export_name = "_UC_UCD_destroy")]
-extern "C" fn destroy(_: Option<Box<Dump>>) {}
+extern "C" fn destroy(dump: Option<Box<Dump>>) {
+    dump.inspect(|dump| _ = signatures::of_cores().remove(&(&raw const **dump).addr()));
+}
 
 #[unsafe(export_name = "_UC_UCD_get_num_threads")]
 extern "C" fn get_num_threads(dump: &Dump) -> c_int {

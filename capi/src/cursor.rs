@@ -83,13 +83,14 @@ unsafe extern "C" fn init_remote(
             target.read_register(native::IP)?,
             target.read_register(native::SP)?,
         );
-        // Only integer registers: perf prints an error when it is asked for a floating-point one.
+        // Only integer registers: perf prints an error when it is asked for any other.
         for &register in native::ALL {
             let is_integer =
                 machine::integer_register(register.dwarf_number().into()) == Some(register);
             if is_integer
                 && register != native::IP
                 && register != native::SP
+                && register != unwind_cursor::aarch64::VG
                 && let Ok(value) = target.read_register(register)
             {
                 _ = context.set_reg(register, value);

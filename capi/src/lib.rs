@@ -46,6 +46,7 @@ mod profiler;
 mod ptrace;
 mod registers;
 mod settings;
+mod signatures;
 mod space;
 mod tables;
 mod target;

@@ -3,12 +3,12 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use unwind_cursor::remote::{AddressSpace, RemoteModule};
-use unwind_cursor::{Error, Register};
+use unwind_cursor::{Error, Register, aarch64};
 
 use crate::abi::{self, Argument, RawProcInfo, Status, check};
 use crate::cancellation::postponed;
 use crate::space::Space;
-use crate::{machine, unwind_info};
+use crate::{machine, signatures, unwind_info};
 
 /// A space with the argument for its accessors.
 #[derive(Clone, Copy)]
@@ -144,5 +144,13 @@ impl AddressSpace for Target {
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
         self.module(address).ok()
+    }
+
+    fn signature_bits(&self) -> u64 {
+        signatures::bits_for(self.argument as usize)
+    }
+
+    fn vector_length(&self) -> Option<u64> {
+        self.read_register(aarch64::VG).ok()?.checked_mul(8)
     }
 }

@@ -77,7 +77,10 @@ impl<'a> Cie<'a> {
             }
             cie.has_augmentation_data = true;
             let mut data = cie.instructions.block()?;
+            // An unknown letter is taken to have no data. That is wrong if some is left over.
+            let (mut has_unknown, mut is_in_doubt) = (false, false);
             for letter in letters {
+                is_in_doubt |= has_unknown && matches!(letter, b'R' | b'L' | b'P');
                 match letter {
                     b'R' => cie.address_encoding = DwEhPe(data.byte()?),
                     b'L' => cie.lsda_encoding = DwEhPe(data.byte()?),
@@ -89,8 +92,11 @@ impl<'a> Cie<'a> {
                     b'S' => cie.is_signal_frame = true,
                     // The B key, and a tagged stack: neither changes how a frame is read.
                     b'B' | b'G' => {}
-                    _ => return None,
+                    _ => has_unknown = true,
                 }
+            }
+            if is_in_doubt && !data.data().is_empty() {
+                return None;
             }
         }
         Some(cie)

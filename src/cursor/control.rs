@@ -13,7 +13,14 @@ impl Context {
     /// is, for [`write_reg`](UnwindCursor::write_reg) and [`resume`](UnwindCursor::resume).
     #[must_use]
     pub fn from_signal(ucontext: &libc::ucontext_t) -> Self {
-        Self { ucontext: std::ptr::from_ref(ucontext) as u64, ..Self::copy_of(ucontext) }
+        let start = std::ptr::from_ref(ucontext) as u64;
+        let mut context = Self { ucontext: start, ..Self::copy_of(ucontext) };
+        if let Some((register, value)) =
+            Native::derived_from_ucontext(start, |at| word_of(ucontext, at))
+        {
+            _ = context.set_reg(register, value);
+        }
+        context
     }
 
     /// The caller of `libc::getcontext` or `libc::swapcontext`, from what that call stored.
@@ -32,11 +39,7 @@ impl Context {
     #[inline]
     fn copy_of(ucontext: &libc::ucontext_t) -> Self {
         let start = std::ptr::from_ref(ucontext) as u64;
-        let read = |address: u64| {
-            let is_inside = address.wrapping_sub(start) <= size_of::<libc::ucontext_t>() as u64 - 8;
-            // SAFETY: The address lies inside `ucontext`.
-            is_inside.then(|| unsafe { machine::load(address) })
-        };
+        let read = |address: u64| word_of(ucontext, address);
         let mut context =
             Self { values: Native::per_register(0), known: RegisterMask::NONE, ucontext: 0 };
         for (&register, slot) in Native::REGISTERS.iter().zip(Native::ucontext_slots(start, read)) {
@@ -47,6 +50,13 @@ impl Context {
         }
         context
     }
+}
+
+#[inline]
+fn word_of(ucontext: &libc::ucontext_t, address: u64) -> Option<u64> {
+    let offset = address.wrapping_sub(std::ptr::from_ref(ucontext) as u64);
+    // SAFETY: The address lies inside `ucontext`.
+    (offset <= size_of::<libc::ucontext_t>() as u64 - 8).then(|| unsafe { machine::load(address) })
 }
 
 impl UnwindCursor {

@@ -79,6 +79,10 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         self.space.module_at(address).is_some_and(|module| module.is_entry_point(address))
     }
 
+    fn is_in_vdso(&self, address: u64) -> bool {
+        self.space.module_at(address).is_some_and(|module| module.path().as_os_str() == "[vdso]")
+    }
+
     fn rule_cache(&self) -> Option<&RuleCache> {
         Some(self.rules)
     }
@@ -99,8 +103,8 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         self.address_mask
     }
 
-    fn thread_register(&self, _: Register) -> Option<u64> {
-        None
+    fn thread_register(&self, register: Register) -> Option<u64> {
+        if register == crate::aarch64::VG { Some(self.space.vector_length()? / 8) } else { None }
     }
 }
 

@@ -56,6 +56,12 @@ pub trait AddressSpace {
     fn signature_bits(&self) -> u64 {
         u64::MAX << 48
     }
+
+    /// On aarch64, the length of an SVE vector in bytes. It is asked for only if a frame needs it
+    /// and the walk's context lacks VG.
+    fn vector_length(&self) -> Option<u64> {
+        None
+    }
 }
 
 impl<S: AddressSpace + ?Sized> AddressSpace for &S {
@@ -69,6 +75,10 @@ impl<S: AddressSpace + ?Sized> AddressSpace for &S {
 
     fn signature_bits(&self) -> u64 {
         S::signature_bits(self)
+    }
+
+    fn vector_length(&self) -> Option<u64> {
+        S::vector_length(self)
     }
 }
 

@@ -33,6 +33,25 @@ pub(super) const GENERAL: u32 = 1;
 pub(super) const FLOATING_POINT: u32 = 2;
 pub(super) const SVE: u32 = 0x405;
 pub(super) const SIGNATURE_MASKS: u32 = 0x406;
+pub(super) const STREAMING_SVE: u32 = 0x40b;
+
+/// The header of [`SVE`] and of [`STREAMING_SVE`].
+pub(super) struct VectorHeader {
+    pub size_of_set: usize,
+    pub vector_length: usize,
+    /// Whether the thread is using these vectors, which then follow the header.
+    pub is_live: bool,
+}
+
+impl VectorHeader {
+    pub const SIZE: usize = 16;
+
+    pub fn read(set: &[u8]) -> Option<Self> {
+        let (sizes, lengths) = (words(set).next()?, words(set).nth(1)?);
+        let (size_of_set, vector_length) = (sizes as u32 as usize, (lengths as u16).into());
+        Some(Self { size_of_set, vector_length, is_live: lengths >> 32 & 1 != 0 })
+    }
+}
 
 fn listed<A: Arch>(values: impl Iterator<Item = (Option<Register>, u64)>) -> Option<Context<A>> {
     let mut context =
@@ -80,10 +99,14 @@ impl Registers {
                 .iter()
                 .zip(words(set).step_by(2).skip(8))
                 .for_each(set_reg),
-            SVE => words(set)
-                .nth(1)
-                .into_iter()
-                .for_each(|lengths| set_reg((&aarch64::VG, (lengths & 0xffff) / 8))),
+            // The streaming set comes later, and counts only in streaming mode.
+            SVE | STREAMING_SVE => {
+                if let Some(header) =
+                    VectorHeader::read(set).filter(|header| kind == SVE || header.is_live)
+                {
+                    set_reg((&aarch64::VG, header.vector_length as u64 / 8));
+                }
+            }
             _ => {}
         }
     }

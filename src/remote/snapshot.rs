@@ -10,13 +10,20 @@ pub struct Snapshot<'a> {
     address: u64,
     stack: &'a [u8],
     modules: &'a [RemoteModule],
+    signature_bits: u64,
 }
 
 impl<'a> Snapshot<'a> {
     /// `stack` was copied from `address` on. Where `modules` overlap, the later one counts.
     #[must_use]
     pub fn new(address: u64, stack: &'a [u8], modules: &'a [RemoteModule]) -> Self {
-        Self { address, stack, modules }
+        Self { address, stack, modules, signature_bits: u64::MAX << 48 }
+    }
+
+    /// Sets its [`AddressSpace::signature_bits`], as to those of the process that it is from.
+    #[must_use]
+    pub fn with_signature_bits(self, signature_bits: u64) -> Self {
+        Self { signature_bits, ..self }
     }
 }
 
@@ -38,5 +45,9 @@ impl AddressSpace for Snapshot<'_> {
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
         self.modules.iter().rfind(|module| module.contains(address)).cloned()
+    }
+
+    fn signature_bits(&self) -> u64 {
+        self.signature_bits
     }
 }

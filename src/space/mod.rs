@@ -63,6 +63,9 @@ pub trait Space: Clone {
     /// Whether `address` is in the code with which the kernel starts the process.
     fn is_entry_point(&self, address: u64) -> bool;
 
+    /// Whether `address` is in the library that the kernel gives each process.
+    fn is_in_vdso(&self, address: u64) -> bool;
+
     /// Where this space's rules are kept. With `None`, every step reads the tables.
     fn rule_cache(&self) -> Option<&RuleCache>;
 

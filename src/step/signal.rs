@@ -14,6 +14,9 @@ pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Result<
     let interrupted = Caller { ip: space.read(ip_slot)? & space.address_mask(), ip_slot, sp };
     frame.check_progress(interrupted, true)?;
     frame.return_from_signal(interrupted, &slots, ucontext);
+    if let Some((register, value)) = A::derived_from_ucontext(ucontext, |at| space.read(at).ok()) {
+        frame.set_value(register, value);
+    }
     Ok(())
 }
 

@@ -285,10 +285,11 @@ impl<A: Arch> State<A> {
         (self.saved, self.known) = (self.saved.without(register), self.known.without(register));
     }
 
-    /// Forgets every register that a step could carry over, but the frame pointer.
+    /// Forgets every register that a step could carry over, but the frame pointer and the
+    /// vector length.
     #[inline]
     pub fn forget_all_but_fp(&mut self) {
-        let kept = RegisterMask::of(&[A::IP, A::SP, A::FP]);
+        let kept = A::PRESERVED.except(A::CALLEE_SAVED).with(A::FP);
         (self.saved, self.known) = (self.saved.among(kept), self.known.among(kept));
     }
 }

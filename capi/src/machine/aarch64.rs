@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use unwind_cursor::aarch64::{ALL, CALLEE_SAVED};
+use unwind_cursor::aarch64::{ALL, CALLEE_SAVED, VG};
 use unwind_cursor::remote::Registers;
 use unwind_cursor::{Context, CursorSpace, Register, UnwindCursor};
 
@@ -31,7 +31,18 @@ pub const NAMES: &[&CStr] = &[
 /// The register that `access_reg` knows by this number.
 #[inline(always)]
 pub fn integer_register(number: c_int) -> Option<Register> {
-    ALL[..33].get(number as usize).copied()
+    if number == 46 { Some(VG) } else { ALL[..33].get(number as usize).copied() }
+}
+
+/// Those of this kernel, or those for addresses of 48 bits if it signs nothing.
+pub fn signature_bits() -> u64 {
+    const KERNEL_BIT: u64 = 1 << 55;
+    let stripped: u64;
+    // SAFETY: This is xpaclri, which changes only x30.
+    unsafe {
+        std::arch::asm!("hint 7", inout("x30") !KERNEL_BIT => stripped, options(nomem, nostack))
+    };
+    if stripped == !KERNEL_BIT { u64::MAX << 48 } else { !(stripped | KERNEL_BIT) }
 }
 
 pub fn is_floating_point(number: c_int) -> bool {

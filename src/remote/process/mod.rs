@@ -63,7 +63,10 @@ impl Process {
             given_search: search.clone(),
             search: Arc::default(),
             modules,
-            signature_bits: u64::MAX << 48,
+            signature_bits: match !crate::arch::machine::address_mask() {
+                0 => u64::MAX << 48,
+                own => own,
+            },
         };
         process.refresh()?;
         Ok(process)

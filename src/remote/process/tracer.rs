@@ -7,7 +7,9 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use super::{ProcessError, thread_ids};
-use crate::remote::registers::{FLOATING_POINT, GENERAL, SIGNATURE_MASKS, SVE, words};
+use crate::remote::registers::{
+    FLOATING_POINT, GENERAL, SIGNATURE_MASKS, STREAMING_SVE, SVE, VectorHeader, words,
+};
 use crate::remote::{Registers, Thread};
 use crate::sys::thread_id;
 
@@ -66,7 +68,7 @@ impl Registers {
         let general = transfer(libc::PTRACE_GETREGSET, thread, GENERAL, &mut set)
             .map_err(|_| ProcessError::NotStopped(thread))?;
         let mut registers = Self::new(machine, general).ok_or(ProcessError::Unsupported(thread))?;
-        for kind in [FLOATING_POINT, SVE].into_iter().filter(|_| IS_AARCH64) {
+        for kind in [FLOATING_POINT, SVE, STREAMING_SVE].into_iter().filter(|_| IS_AARCH64) {
             transfer(libc::PTRACE_GETREGSET, thread, kind, &mut set)
                 .into_iter()
                 .for_each(|set| registers.add(kind, set));
@@ -87,6 +89,13 @@ impl Registers {
             let set = transfer(libc::PTRACE_GETREGSET, thread, kind, &mut set)?;
             let old = set.to_vec();
             self.store(kind, set);
+            if *set == *old {
+                return Ok(());
+            } else if kind == FLOATING_POINT
+                && let Some(outcome) = write_to_vectors(thread, set)
+            {
+                return outcome;
+            }
             // Or the kernel would move the new ip back, to repeat the call that was interrupted.
             if !IS_AARCH64 && set.get(IP) != old.get(IP) {
                 set[SYSTEM_CALL].fill(0xff);
@@ -96,6 +105,25 @@ impl Registers {
         let kinds: &[u32] = if IS_AARCH64 { &[GENERAL, FLOATING_POINT] } else { &[GENERAL] };
         kinds.iter().copied().try_for_each(write).map_err(|_| ProcessError::NotStopped(thread))
     }
+}
+
+/// Writing the [`FLOATING_POINT`] set would cut every SVE vector short. So if the thread is using
+/// those, this copies d8 to d15 from that `set` into them.
+fn write_to_vectors(thread: u32, set: &[u8]) -> Option<io::Result<()>> {
+    let (kind, header) = [STREAMING_SVE, SVE].into_iter().find_map(|kind| {
+        let header = VectorHeader::read(
+            transfer(libc::PTRACE_GETREGSET, thread, kind, &mut [0; VectorHeader::SIZE]).ok()?,
+        )?;
+        header.is_live.then_some((kind, header))
+    })?;
+    let mut vectors = vec![0; header.size_of_set.next_multiple_of(16)];
+    let vectors = transfer(libc::PTRACE_GETREGSET, thread, kind, &mut vectors).ok()?;
+    for number in 8..16 {
+        let place =
+            vectors.get_mut(VectorHeader::SIZE + number * header.vector_length..)?.get_mut(..8)?;
+        place.copy_from_slice(set.get(16 * number..)?.get(..8)?);
+    }
+    Some(transfer(libc::PTRACE_SETREGSET, thread, kind, vectors).map(drop))
 }
 
 /// Never takes the news from the kernel. That would clear the signal at which a thread has stopped,

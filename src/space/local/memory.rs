@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::window::Window;
 use super::{declared, stack};
+use crate::arch::machine;
 use crate::error::Error;
 use crate::sys::{self, PAGE};
 
@@ -37,7 +38,9 @@ impl Memory {
     #[cold]
     #[inline(never)]
     fn read_elsewhere(&self, address: u64) -> Option<u64> {
-        if self.previous.get().holds(address) {
+        if machine::has_memory_tags(|| sys::auxiliary_value(libc::AT_HWCAP2)) {
+            return self.read_among_tags(address);
+        } else if self.previous.get().holds(address) {
             self.latest.swap(&self.previous);
         } else if let Some(stack) = stack::around(address).or_else(|| declared::around(address)) {
             self.previous.set(self.latest.replace(stack));
@@ -45,6 +48,23 @@ impl Memory {
             self.probe(address)?;
         }
         self.latest.get().read(address)
+    }
+
+    /// A page that is readable may still have tags, so all but known stacks stay out of
+    /// `latest`, which is read with plain loads.
+    #[inline(always)]
+    fn read_among_tags(&self, address: u64) -> Option<u64> {
+        if !self.previous.get().holds(address) {
+            if let Some(stack) = stack::around(address).or_else(|| declared::around(address)) {
+                self.latest.set(stack);
+                return stack.read(address);
+            }
+            let probed = Self::starting_with(self.previous.get());
+            probed.probe(address)?;
+            self.previous.set(probed.latest.get());
+        }
+        // SAFETY: The caller has checked.
+        unsafe { self.previous.get().read_ignoring_tags(address) }
     }
 
     /// Asks the kernel. Its answer is kept for this walk only: a fiber's stack may be gone by the next.

@@ -260,6 +260,12 @@ impl Space for ThisProcess {
         entry().is_some_and(|entry| address.wrapping_sub(entry) < super::ENTRY_REACH)
     }
 
+    #[inline(never)]
+    fn is_in_vdso(&self, address: u64) -> bool {
+        let header = |image: Image| Some(image.segments.header_address()?.wrapping_add(image.bias));
+        self.locate_code(address).and_then(header) == Some(program::Program::get().vdso)
+    }
+
     #[inline(always)]
     fn rule_cache(&self) -> Option<&RuleCache> {
         self.cache.get()
