@@ -82,7 +82,13 @@ impl Delivery {
             let used = self.used_alternate_stack();
             // The floating-point state is aligned.
             let copy = (sp.wrapping_sub(KEPT_UNDER_SP + used.len() + 64) & !63) + used.start % 64;
-            if sys::is_readable(copy.wrapping_sub(1024) as u64) {
+            // The handler that called ours may have changed stacks, and a guard may lie in the way.
+            let mut pages = (copy.saturating_sub(1024) & !4095..sp).step_by(4096);
+            if used.contains(&self.ucontext.addr())
+                && used.contains(&self.info.addr())
+                && copy < sp
+                && pages.all(|page| sys::is_readable(page as u64))
+            {
                 return Next::CallUnder(action.address(), mask, copy);
             }
         }

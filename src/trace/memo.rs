@@ -68,7 +68,10 @@ impl Memo {
         let uses_fp = self.drop_changed_frames(stack);
         for joint in (0..self.len()).rev() {
             let goal = self.notes[joint].sp(floor);
-            if at.sp < goal {
+            // The innermost frame may lie under the floor, which makes its address come out too high.
+            if goal > stack.end() {
+                continue;
+            } else if at.sp < goal {
                 match fast_loop::step_until(goal, &mut self.new, space, at, output) {
                     Stop::Goal => {}
                     stop => return self.end_apart(stop, stack, space, at, start, output),
