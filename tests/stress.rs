@@ -128,11 +128,6 @@ impl Excuses {
 
     fn is_known_to_lack_cfi(&self, cursor: &UnwindCursor) -> bool {
         let Ok(module) = cursor.module() else { return false };
-        // SAFETY: This only reads the auxiliary vector.
-        let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) };
-        if cfg!(target_arch = "aarch64") && module.range().start == vdso {
-            return true;
-        }
         let (address, mut buffer) = (module.relative_address(cursor.lookup_address()), [0; 4096]);
         module.path(&mut buffer).is_ok_and(|path| {
             self.start_files.iter().any(|(library, range)| {

@@ -341,13 +341,21 @@ pub(crate) fn interrupted_sp(ucontext: &libc::ucontext_t) -> usize {
     ucontext.uc_mcontext.sp as usize
 }
 
-/// Here the registers are inside the `ucontext_t`, and move with it.
+/// Mends the pointer that leads from one part of a signal's frame to another.
 ///
 /// # Safety
 ///
-/// `ucontext` must be in a writable copy of a signal's frame.
+/// `ucontext` must be in a writable copy of that frame.
 #[cfg(any(feature = "crash", feature = "profile"))]
-pub(crate) unsafe fn note_moved_signal_frame(_ucontext: *mut libc::ucontext_t, _distance: isize) {}
+pub(crate) unsafe fn note_moved_signal_frame(ucontext: *mut libc::ucontext_t, distance: isize) {
+    // SAFETY: Only addresses inside the context's list of records are used.
+    unsafe {
+        let extra = signal::find_record(ucontext as u64, signal::EXTRA_MAGIC, |at| Some(load(at)));
+        if let Some((record, _)) = extra {
+            store(record + 8, load(record + 8).wrapping_add_signed(distance as i64));
+        }
+    }
+}
 
 /// Calls a signal handler. To an unwinder, the kernel has called it with this signal frame.
 ///

@@ -16,7 +16,7 @@ const FPSIMD_MAGIC: u32 = 0x4650_8001;
 const FPSIMD_VREGS: u64 = 16;
 pub(super) const SVE_MAGIC: u32 = 0x5356_4501;
 /// Says that the list goes on after its terminator, and how far.
-const EXTRA_MAGIC: u32 = 0x4558_5401;
+pub(super) const EXTRA_MAGIC: u32 = 0x4558_5401;
 
 pub(super) fn slots(ucontext: u64, read: impl Fn(u64) -> Option<u64>) -> [u64; ALL.len()] {
     let mut slots = [0; ALL.len()];
