@@ -9,7 +9,7 @@ use support::eh_frame::{self, RA};
 use support::fixture::{Library, Mapping};
 use support::{process, walk};
 use unwind_cursor::jit::{GeneratedCode, Registration, RegistrationError};
-use unwind_cursor::{Error, UnwindCursor, getcontext, native, proc_name};
+use unwind_cursor::{Error, UnwindCursor, getcontext, proc_name};
 
 /// Writes a link without a frame pointer, whose frame has `size` bytes, and registers it.
 fn generate(memory: &Mapping, size: u8, name: &str) -> (Link, Registration) {
@@ -125,12 +125,4 @@ fn bad_descriptions_are_refused_by_their_cause() {
     );
     let overlapping = GeneratedCode::new(at(0, 64)).name(at(0, 9), "a").name(at(8, 16), "b");
     assert_eq!(refusal(overlapping), RegistrationError::MisplacedName("b".into()));
-}
-
-#[test]
-fn an_unknown_augmentation_letter_does_not_hide_the_rules() {
-    let sp = native::SP.dwarf_number() as u8;
-    let rig = eh_frame::Rig::new("zQ", &[DW_CFA_def_cfa.0, sp, 32, DW_CFA_offset.0 | RA, 1]);
-    let mut cursor = UnwindCursor::new(&rig.context(16));
-    assert_eq!((cursor.step(), cursor.ip(), cursor.is_guessed()), (Ok(true), 0x1003, false));
 }

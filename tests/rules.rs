@@ -167,7 +167,9 @@ fn rows_change_at_each_kind_of_advance_and_states_nest() {
 #[test]
 fn augmentations_are_understood() {
     let frame = bytes![DW_CFA_def_cfa, native::SP, 64, DW_CFA_offset_extended, i32::from(RA), 1];
-    for (augmentation, is_exact) in [("zB", false), ("zG", false), ("zS", true)] {
+    for (augmentation, is_exact) in
+        [("zB", false), ("zG", false), ("zS", true), ("zQ", false), ("zQS", true)]
+    {
         let cursor = caller(&Rig::new(augmentation, &frame), 1).unwrap();
         assert_eq!((cursor.ip(), cursor.ip_is_exact()), (0x1007, is_exact));
     }
