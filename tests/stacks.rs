@@ -140,10 +140,9 @@ fn real_kernel_a_walk_leaves_a_huge_frame_untouched() {
         });
         let mut pages = vec![0; (size + (1 << 20)) / PAGE as usize];
         // SAFETY: There is a byte for each page.
-        assert_eq!(
-            unsafe { libc::mincore(stack.start as _, size + (1 << 20), pages.as_mut_ptr()) },
-            0
-        );
+        let status =
+            unsafe { libc::mincore(stack.start as _, size + (1 << 20), pages.as_mut_ptr()) };
+        assert_eq!(status, 0);
         let touched = pages.iter().filter(|&&page| page & 1 != 0).count();
         assert!(touched < 512, "{touched} pages under {size} bytes");
     }
