@@ -27,4 +27,6 @@ pub(crate) use names::Names;
 pub(crate) use object::check_magic;
 pub(crate) use object::map;
 pub use search::SearchPaths;
-pub(crate) use sharing::{ForkSafeMutex, Registry, get_or_build};
+#[cfg(feature = "remote")]
+pub(crate) use sharing::get_or_build;
+pub(crate) use sharing::{ForkSafeMutex, Registry};
