@@ -1,4 +1,4 @@
-//! `unwind stack`, and the library under it. qemu has no ptrace, so none of this runs there.
+//! `unwind stack`, and the library under it. qemu-user has no ptrace, so none of this runs there.
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -53,9 +53,11 @@ fn real_kernel_the_text_has_threads_frames_lines_inlined_calls_and_groups() {
         (9, 5),
         "{grouped}"
     );
+    let [scratch, saved] =
+        if cfg!(target_arch = "x86_64") { [" rax 0x", " rbx 0x"] } else { [" x0 0x", " x19 0x"] };
     assert_in_order(
         &stack(&target, "--registers --depth 2").clean(),
-        &["#0 ", " rax 0x", "#1 ", " rbx 0x", "raise --depth"],
+        &["#0 ", scratch, "#1 ", saved, "raise --depth"],
     );
 }
 

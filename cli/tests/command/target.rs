@@ -124,7 +124,11 @@ fn by_eu_stack(arguments: &str) -> Stacks {
     parse(&output, |line| line.strip_prefix("TID ")?.strip_suffix(':'))
 }
 
-const CALLEE_SAVED: [&str; 7] = ["rsp", "rbx", "rbp", "r12", "r13", "r14", "r15"];
+const CALLEE_SAVED: &[&str] = if cfg!(target_arch = "x86_64") {
+    &["rsp", "rbx", "rbp", "r12", "r13", "r14", "r15"]
+} else {
+    &["sp", "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x29"]
+};
 
 /// Without libc's debug information, gdb invents no frames for tail calls.
 pub fn by_gdb(arguments: &str, registers: &[&str]) -> Stacks {
@@ -159,7 +163,7 @@ pub fn assert_all_agree([own, eu_stack, gdb]: [String; 3]) {
     let addresses = ours(&own, &[]);
     assert!(addresses.values().all(|frames| frames.len() > 3));
     assert_eq!(addresses, by_eu_stack(&eu_stack));
-    assert_eq!(ours(&own, &CALLEE_SAVED), by_gdb(&gdb, &CALLEE_SAVED));
+    assert_eq!(ours(&own, CALLEE_SAVED), by_gdb(&gdb, CALLEE_SAVED));
 }
 
 /// Programs of each kind, with the arguments that have them wait.

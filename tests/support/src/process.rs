@@ -15,6 +15,11 @@ pub fn emulator() -> Option<String> {
     std::env::var(format!("CARGO_TARGET_{arch}_UNKNOWN_LINUX_GNU_RUNNER")).ok()
 }
 
+/// Whether these tests run in `tests/arm64-machine`, on a real kernel but a slow processor.
+pub fn is_on_emulated_machine() -> bool {
+    std::env::var_os("UNWIND_CURSOR_TEST_MACHINE").is_some()
+}
+
 /// A command for a program of the architecture under test.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let Some(emulator) = emulator() else { return Command::new(program) };
@@ -131,5 +136,6 @@ pub fn with_either_loader(body: impl FnOnce()) {
 
 /// `full` in a release build on real hardware, and less where everything is many times slower.
 pub fn scaled(full: usize) -> usize {
-    full / if cfg!(debug_assertions) { 20 } else { 1 } / if emulator().is_some() { 10 } else { 1 }
+    let is_emulated = emulator().is_some() || is_on_emulated_machine();
+    full / if cfg!(debug_assertions) { 20 } else { 1 } / if is_emulated { 10 } else { 1 }
 }
