@@ -92,7 +92,7 @@ fn a_declaration_covers_no_page_beyond_its_bytes_and_ends_with_its_withdrawal() 
         protect(start, end, libc::PROT_READ);
         let declared = (start + random.u64(..PAGE), end - random.u64(..PAGE));
         declare(declared.0, declared.1);
-        assert!(is_unreadable(start - 4 * PAGE) && is_unreadable(end) && is_unreadable(end - 16));
+        assert!(is_unreadable(start - 4 * PAGE) && is_unreadable(end) && is_unreadable(end - 8));
         assert!(!is_unreadable(start));
         withdraw(declared.0, declared.1);
         memory.protect(libc::PROT_NONE);
