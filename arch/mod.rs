@@ -4,6 +4,7 @@
 
 pub mod aarch64;
 mod context;
+mod instruction;
 mod register_list;
 mod row;
 mod rule;
@@ -14,6 +15,7 @@ use std::ops::IndexMut;
 
 pub use context::Context;
 pub(crate) use context::STOPPED;
+pub use instruction::{Call, Effect, Flow, Instruction, Transfer};
 pub use row::{CfaRule, RegisterRule, Row, Span};
 use rule::Field;
 pub use rule::Rule;
@@ -84,6 +86,8 @@ pub trait Arch: Copy + Debug + 'static {
     const ALIGNMENT_BITS: u32;
     /// Whether a frame record always lies directly under the caller's stack pointer.
     const RECORD_TOPS_FRAME: bool;
+    /// Whether gcc moves a function's unlikely blocks away from the rest.
+    const HAS_COLD_FRAGMENTS: bool;
     /// Code that is recognised by its instructions. The first match counts.
     const STUBS: &'static [Stub];
     /// From the stack pointer at the signal trampoline to the kernel's `ucontext_t`.
@@ -126,14 +130,12 @@ pub trait Arch: Copy + Debug + 'static {
         None
     }
 
-    /// Fills a new `row` from the code, where the vDSO has no CFI.
-    fn fill_row_in_vdso(
-        _row: &mut Row<Self>,
-        _ip: u64,
-        _read_code: impl Fn(u64) -> Option<u64>,
-    ) -> Option<()> {
-        None
-    }
+    /// The instruction at `address`. `read_code` gives the eight bytes at an address.
+    fn decode(address: u64, read_code: impl Fn(u64) -> Option<u64>) -> Option<Instruction>;
+
+    /// Calls `found` with the address and target of all that may be a jump to a cold fragment, and
+    /// begins in the first half of `bytes`.
+    fn long_jumps(_address: u64, _bytes: u128, _found: impl FnMut(u64, u64)) {}
 
     /// The call that ends at `address`, given the eight bytes before it.
     fn call_before(address: u64, code: u64) -> Option<Call>;
@@ -204,21 +206,12 @@ impl Save {
     }
 }
 
-/// A call instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
-    /// To this address.
-    Direct(u64),
-    /// Through a register or memory.
-    Indirect,
-}
-
 /// A short, fixed run of instructions whose CFI is missing or cannot be relied on.
 pub struct Stub {
     /// What the code is.
     pub role: Role,
     /// Its instructions, in order.
-    pub code: &'static [Instruction],
+    pub code: &'static [Pattern],
 }
 
 /// What a [`Stub`] is.
@@ -228,6 +221,10 @@ pub enum Role {
     SignalReturn,
     /// The code to which a `makecontext` fiber returns. Nothing called it.
     FiberExit,
+    /// The code that ends a thread or a fiber, from the instruction before its return address on.
+    StackEnd,
+    /// The last instructions with which libgcc enters a landing pad.
+    HandOver,
     /// Code from the linker or the C runtime, which touches no preserved register.
     Linkage,
     /// What looks like a function's first or last instructions.
@@ -235,7 +232,7 @@ pub enum Role {
 }
 
 /// One instruction of a [`Stub`]: it matches if its bytes, little-endian, equal `bits` under `mask`.
-pub struct Instruction {
+pub struct Pattern {
     /// The fixed bits.
     pub bits: u64,
     /// Which bits are fixed.

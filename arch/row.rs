@@ -40,6 +40,11 @@ impl<A: Arch> Default for Row<A> {
 }
 
 impl<A: Arch> Row<A> {
+    /// The rule for one register.
+    pub fn rule(&self, register: Register) -> RegisterRule {
+        self.registers[register.index()]
+    }
+
     pub(crate) fn set(&mut self, register: Register, rule: RegisterRule) {
         self.registers[register.index()] = rule;
         self.described = self.described.with(register);

@@ -17,6 +17,15 @@ impl Rule {
     pub const SIGNAL_RETURN: Self = Self(3);
     /// No CFI covers the frame.
     pub const NO_CFI: Self = Self(4);
+    /// No CFI covers the frame. Its instructions tell a layout that does not fit a rule, so each
+    /// step must read them.
+    pub const UNPACKED_INFERRED: Self = Self(5);
+    /// The frame is replacing itself with an outer one.
+    pub const JUMPING: Self = Self(6);
+
+    /// The top bits of a frame's size. With both set, the other bits are a layout that was read from
+    /// instructions.
+    const INFERRED: u64 = 3 << (Self::BITS - 2);
 
     #[inline(always)]
     pub(crate) const fn from_bits(bits: u32) -> Self {
@@ -28,10 +37,28 @@ impl Rule {
         self.0 as u32
     }
 
-    /// Whether this is a layout, and not a special rule.
+    /// Whether this is one of the rules above.
+    #[inline(always)]
+    pub const fn is_special(self) -> bool {
+        self.0 <= Self::JUMPING.0
+    }
+
+    /// Whether this is a layout from CFI that leads to the caller.
     #[inline(always)]
     pub const fn is_packed(self) -> bool {
-        self.0 > Self::NO_CFI.0
+        !self.is_special() && self.0 < Self::INFERRED
+    }
+
+    /// Marks a layout as read from instructions, if there is room.
+    pub(crate) fn marked_inferred(self) -> Self {
+        let fits = self.is_packed() && self.0 & Self::INFERRED == 0;
+        if fits { Self(self.0 | Self::INFERRED) } else { Self::UNPACKED_INFERRED }
+    }
+
+    /// The layout that was so marked.
+    #[inline(always)]
+    pub(crate) fn inferred(self) -> Option<Self> {
+        self.0.checked_sub(Self::INFERRED).map(Self)
     }
 }
 

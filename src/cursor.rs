@@ -18,7 +18,7 @@ use crate::frame::{FoundBy, Frame};
 use crate::registers::{Location, Register};
 use crate::space::{Space, ThisProcess};
 use crate::step::state::State;
-use crate::step::{guess, lookup, packed, row, signal, stub};
+use crate::step::{guess, inferred, lookup, packed, row, signal, stub};
 
 /// A position on a stack: one frame, with its registers.
 ///
@@ -51,15 +51,13 @@ pub(crate) fn step_by_rule<A: Arch>(
     let outcome = match lookup::rule::<A>(space, frame.pc(), Part::Link) {
         Rule::OUTERMOST => return Ok(false),
         Rule::SIGNAL_RETURN => signal::step(frame, space),
-        Rule::NO_CFI => {
-            let address = frame.pc().instruction();
-            let in_vdso =
-                if space.is_in_vdso(address) { row::step_in_vdso(frame, space) } else { None };
-            in_vdso.unwrap_or(Err(Error::NoUnwindInfo(address)))
-        }
-        rule => match packed::step(frame, rule, space) {
-            Some(()) => Ok(()),
-            None => row::step(frame, space),
+        Rule::JUMPING => return Err(Error::JumpInProgress),
+        Rule::NO_CFI => inferred::step_in_generated_code(frame, space),
+        Rule::UNPACKED_INFERRED => inferred::step_by_shape(frame, space),
+        rule => match rule.inferred() {
+            Some(layout) => inferred::step(frame, layout, space)
+                .unwrap_or_else(|| inferred::step_by_shape(frame, space)),
+            None => packed::step(frame, rule, space).map_or_else(|| row::step(frame, space), Ok),
         },
     };
     outcome.or_else(|cause| guess::step(frame, space, cause)).map(|()| true)
@@ -184,12 +182,12 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     pub fn cfa(&self) -> Result<u64, Error> {
         match self.rule() {
             rule if rule.is_packed() => packed::cfa(&self.frame, A::link(rule), &self.space),
-            Rule::SIGNAL_RETURN | Rule::NO_CFI => {
+            Rule::UNPACKED | Rule::OUTERMOST => row::cfa(&self.frame, &self.space),
+            _ => {
                 let mut caller = self.clone();
                 caller.step()?;
                 caller.get_reg(A::SP)
             }
-            _ => row::cfa(&self.frame, &self.space),
         }
     }
 

@@ -23,6 +23,9 @@ pub enum Error {
     NullReturnAddress,
     /// The frames go round in a circle, or keep moving without using up any stack.
     NoProgress,
+    /// The thread is jumping to an outer frame, by `longjmp` or to catch an exception. The registers
+    /// that led to this frame's caller are being replaced.
+    JumpInProgress,
     /// This register's value cannot be known in this frame.
     UnknownRegister(Register),
     /// This register belongs to another architecture than the cursor's.
@@ -50,6 +53,7 @@ impl fmt::Display for Error {
             }
             Self::NullReturnAddress => f.write_str("the return address is zero"),
             Self::NoProgress => f.write_str("the frames repeat without end"),
+            Self::JumpInProgress => f.write_str("the thread is jumping to an outer frame"),
             Self::UnknownRegister(register) => write!(f, "{register} is not known in this frame"),
             Self::ForeignRegister(register) => {
                 write!(f, "{register} is a register of another architecture")

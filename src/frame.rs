@@ -21,14 +21,16 @@ pub enum FoundBy {
     Cfi,
     /// By the registers that the kernel saved when a signal interrupted it.
     SignalFrame,
-    /// Its callee has no CFI, but is a PLT entry, other code from the linker or aarch64's vDSO, whose
-    /// instructions tell.
+    /// Its callee has no CFI, but is a PLT entry or other code from the linker, whose instructions tell.
     Stub,
     /// A guess: by its callee's frame pointer. The other registers are lost.
     FramePointer,
     /// A guess: by the return address on top of the stack or in the link register. Its callee has
     /// no CFI and seems to have no frame, as after a call through a bad pointer.
     ReturnAddress,
+    /// A guess: by what its callee's instructions do to the stack, since no CFI covers them. They
+    /// tell of the saved registers too.
+    Instructions,
 }
 
 /// What a cursor says of one frame, without its registers. Signal-safe.

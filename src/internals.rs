@@ -1,9 +1,10 @@
 //! The engine's parts, for this repository's fuzzers and benchmarks, and the uncached walk that its
 //! tests compare with. They may change at any time.
 
-pub use crate::arch::{Arch, Row};
+pub use crate::arch::{Arch, CfaRule, RegisterRule, Row};
 pub use crate::cfi::{Bytes, FdeIndex, Table};
 pub use crate::elf::symbols::{ElfSymbol, SymbolIndex};
+pub use crate::instructions::{Code, Shape};
 pub use crate::space::Space;
 
 use crate::arch::Rule;
@@ -70,8 +71,16 @@ impl Space for Uncached {
         self.0.is_entry_point(address)
     }
 
-    fn is_in_vdso(&self, address: u64) -> bool {
-        self.0.is_in_vdso(address)
+    fn with_code<T>(
+        &self,
+        address: u64,
+        use_code: impl FnOnce(&Code<'_>) -> T,
+    ) -> Result<T, Error> {
+        self.0.with_code(address, use_code)
+    }
+
+    fn is_executable(&self, address: u64) -> bool {
+        self.0.is_executable(address)
     }
 
     fn rule_cache(&self) -> Option<&RuleCache> {
@@ -93,4 +102,9 @@ impl Space for Uncached {
     fn thread_register(&self, register: Register) -> Option<u64> {
         self.0.thread_register(register)
     }
+}
+
+/// The frame that the instructions imply at `address`, which `is_exact` or follows a call.
+pub fn shape<A: Arch>(code: &Code<'_>, address: u64, is_exact: bool) -> Option<Shape<A>> {
+    crate::instructions::shape(code, crate::pc::Pc { address, is_exact })
 }

@@ -26,6 +26,7 @@ mod demangle;
 mod elf;
 mod error;
 mod frame;
+mod instructions;
 pub mod jit;
 mod mappings;
 mod names;

@@ -63,10 +63,14 @@ fn walk_and_inspect(context: &Context) -> Walk {
 /// Calls `check` at the end of a chain of every kind of frame, with the context of its innermost
 /// relay: the frames from there on are at rest while `check` runs.
 fn on_varied_stack(check: impl Fn(&Context, &Walk)) {
-    let libraries = ["gcc -O2", "gcc -O0"].map(|build| Library::build("links.c", build));
+    let without_tables = "gcc -O2 -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    let libraries =
+        ["gcc -O2", "gcc -O0", without_tables].map(|build| Library::build("links.c", build));
     let names = ["saves_all", "with_alloca", "over_aligned_alloca", "large_frame"];
     let mut links = chain::rust_links()[..3].to_vec();
-    for library in &libraries {
+    links
+        .extend(["saves_all", "with_alloca", "plain"].map(|name| chain::link(&libraries[2], name)));
+    for library in &libraries[..2] {
         links.extend(
             names.map(|name| chain::link(library, name)).into_iter().chain([SIGNAL, QSORT]),
         );
@@ -78,7 +82,8 @@ fn on_varied_stack(check: impl Fn(&Context, &Walk)) {
             context.set_reg(register, value).unwrap();
         }
         let truth = walk::agreed(&context);
-        assert!(walk::libgcc_callers().ends_with(&truth.ips()));
+        assert_eq!(truth.end, TraceEnd::Complete);
+        assert!(shadow.iter().all(|relay| truth.ips().contains(&relay.own.0)));
         check(&context, &truth);
     });
 }

@@ -1,15 +1,14 @@
 //! Walks from every instruction of real code, against the calls that a single-stepper has seen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hint::black_box;
 
-use support::excuses::{self, HandOver};
 use support::fixture::Library;
 use support::stepper::{self, Stop};
 use support::walk::place;
 use support::{chain, process};
 use unwind_cursor::__internals::{Space, clear_rule_cache, uncached_cursor};
-use unwind_cursor::{TraceEnd, UnwindCursor, native, trace_from};
+use unwind_cursor::{Error, TraceEnd, UnwindCursor, native, trace_from};
 
 /// A debug build's walks are a hundred times slower, so it checks only a sample.
 const STRIDE: usize = if cfg!(debug_assertions) { 499 } else { 1 };
@@ -21,14 +20,29 @@ struct Findings {
     checked: usize,
     /// An address and its count. Nothing may allocate while the stepper runs.
     visits: Option<Vec<(usize, u32)>>,
-    /// The instruction, its two callers, and what was wrong.
-    wrong: Vec<([u64; 3], &'static str)>,
+    /// The instruction, its caller, and what was wrong.
+    wrong: Vec<([u64; 2], Fault)>,
+    /// Whether frames may be guessed, and registers unknown.
+    lacks_tables: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    /// The walk was right as far as it went.
+    Ended(Error),
+    Wrong(&'static str),
 }
 
 impl Findings {
     fn new() -> Self {
         let visits = process::emulator().map(|_| vec![(0, 0); VISITS]);
-        Self { instructions: 0, checked: 0, visits, wrong: Vec::with_capacity(1 << 20) }
+        Self {
+            instructions: 0,
+            checked: 0,
+            visits,
+            wrong: Vec::with_capacity(1 << 20),
+            lacks_tables: false,
+        }
     }
 
     fn step_through(&mut self, mut body: impl FnMut()) {
@@ -40,14 +54,20 @@ impl Findings {
             }
             self.checked += 1;
             // On an instruction's first visit, one of the two cached walkers finds the cache cold.
-            let verdict = match self.instructions % 2 {
-                0 => check_trace(stop).and(check_cursor(UnwindCursor::new(stop.context), stop)),
-                _ => check_cursor(UnwindCursor::new(stop.context), stop).and(check_trace(stop)),
+            let cached = || check_cursor(UnwindCursor::new(stop.context), stop, self.lacks_tables);
+            let mut verdict = match self.instructions % 2 {
+                0 => check_trace(stop).and(cached()),
+                _ => cached().and(check_trace(stop)),
             };
-            if let Err(what) = verdict.and(check_cursor(uncached_cursor(stop.context), stop)) {
-                let caller = |depth| stop.calls.iter().nth_back(depth).map_or(0, |call| call.ip);
+            // Without a cache, each frame's instructions are read again.
+            if !self.lacks_tables || self.checked.is_multiple_of(64) {
+                let uncached = uncached_cursor(stop.context);
+                verdict = verdict.and(check_cursor(uncached, stop, self.lacks_tables));
+            }
+            if let Err(what) = verdict {
+                let caller = stop.calls.last().map_or(0, |call| call.ip);
                 let ip = stop.context.get_reg(native::IP).unwrap();
-                self.wrong.push(([ip, caller(0), caller(1)], what));
+                self.wrong.push(([ip, caller], what));
             }
         });
     }
@@ -65,10 +85,12 @@ impl Findings {
     /// Each place where a walk was wrong, with what was wrong.
     fn take_places(&mut self) -> Vec<String> {
         let wrong: BTreeMap<_, _> =
-            self.wrong.drain(..).map(|([ip, caller, _], what)| (ip, (caller, what))).collect();
+            self.wrong.drain(..).map(|([ip, caller], what)| (ip, (caller, what))).collect();
         wrong
             .into_iter()
-            .map(|(ip, (caller, what))| format!("{what} at {}, from {}", place(ip), place(caller)))
+            .map(|(ip, (caller, what))| {
+                format!("{what:?} at {}, from {}", place(ip), place(caller))
+            })
             .collect()
     }
 
@@ -78,39 +100,49 @@ impl Findings {
         assert!(places.is_empty(), "{build}: {places:#?}");
     }
 
-    /// Walks may be wrong only where `is_excused` holds of the instruction and its two callers.
-    #[track_caller]
-    fn assert_wrong_only(&mut self, cause: &str, is_excused: impl Fn([u64; 3]) -> bool) {
-        let addresses: BTreeSet<u64> = self.wrong.iter().map(|([ip, ..], _)| *ip).collect();
-        println!("figure: {} addresses are wrong: {cause}", addresses.len());
-        self.wrong.retain(|&(ips, _)| !is_excused(ips));
-        self.assert_all_right(cause);
+    /// Forgets the walks that have ended with such an error, and returns how many they are.
+    fn take_ended(&mut self, is_expected: impl Fn(Error) -> bool) -> usize {
+        let ended = |(_, fault): &mut (_, _)| matches!(*fault, Fault::Ended(it) if is_expected(it));
+        self.wrong.extract_if(.., ended).count()
     }
 }
 
-fn check_cursor(mut cursor: UnwindCursor<impl Space>, stop: &Stop) -> Result<(), &'static str> {
-    let require = |holds: bool, what: &'static str| holds.then_some(()).ok_or(what);
+fn require(holds: bool, what: &'static str) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(Fault::Wrong(what)) }
+}
+
+fn check_cursor(
+    mut cursor: UnwindCursor<impl Space>,
+    stop: &Stop,
+    lacks_tables: bool,
+) -> Result<(), Fault> {
     for call in stop.calls.iter().rev() {
-        require(cursor.step() == Ok(true) && cursor.ip() == call.ip, "ip")?;
+        require(cursor.step().map_err(Fault::Ended)? && cursor.ip() == call.ip, "ip")?;
         require(cursor.get_reg(native::SP) == Ok(call.sp), "sp")?;
-        require(!cursor.is_guessed(), "guessed")?;
+        require(lacks_tables || !cursor.is_guessed(), "guessed")?;
         for (&register, value) in native::CALLEE_SAVED.iter().zip(call.callee_saved) {
-            require(cursor.get_reg(register) == Ok(value), register.name())?;
+            let found = cursor.get_reg(register);
+            require(found == Ok(value) || (lacks_tables && found.is_err()), register.name())?;
         }
     }
     for &ip in stop.base {
-        require(cursor.step() == Ok(true) && cursor.ip() == ip, "base")?;
+        require(cursor.step().map_err(Fault::Ended)? && cursor.ip() == ip, "base")?;
     }
     require(cursor.step() == Ok(false), "end")
 }
 
-fn check_trace(stop: &Stop) -> Result<(), &'static str> {
+fn check_trace(stop: &Stop) -> Result<(), Fault> {
     let mut ips = [0; 256];
     let trace = trace_from(stop.context, 0, &mut ips);
     let callers = stop.calls.iter().rev().map(|call| call.ip).chain(stop.base.iter().copied());
     let truth = stop.context.get_reg(native::IP).into_iter().chain(callers);
-    let is_right = ips[..trace.len].iter().map(|&ip| ip as u64).eq(truth);
-    (is_right && trace.end == TraceEnd::Complete).then_some(()).ok_or("trace")
+    let found = ips[..trace.len].iter().map(|&ip| ip as u64);
+    match trace.end {
+        TraceEnd::Failed(error) if found.clone().eq(truth.clone().take(trace.len)) => {
+            Err(Fault::Ended(error))
+        }
+        end => require(found.eq(truth) && end == TraceEnd::Complete, "trace"),
+    }
 }
 
 fn use_rust(size: usize) {
@@ -126,12 +158,17 @@ fn check_builds(compilers: &[&str], flag_sets: &[&str], instructions_each: usize
         for compiler in compilers {
             for flags in flag_sets {
                 let build = format!("{compiler} {flags}");
+                findings.lacks_tables = flags.contains(NO_TABLES);
                 // The new libraries may take the addresses of the last ones.
                 findings.visits.iter_mut().for_each(|visits| visits.fill((0, 0)));
                 let frames = Library::build("links.c", &build);
                 let work =
                     Library::build("work.c", &format!("{build} -Wl,-z,lazy,--no-as-needed -lm"));
-                let links = chain::fixture_links(&frames);
+                let mut links = chain::fixture_links(&frames);
+                if findings.lacks_tables && cfg!(target_arch = "x86_64") && compiler == &"gcc" {
+                    // It keeps its caller's stack pointer where only CFI says.
+                    links.remove(5);
+                }
                 let mut tasks = vec![work.work("use_libc")];
                 tasks.extend(compiler.contains("++").then(|| work.work("use_containers")));
 
@@ -149,6 +186,8 @@ fn check_builds(compilers: &[&str], flag_sets: &[&str], instructions_each: usize
         println!("figure: {} instructions of {compilers:?} are right", findings.checked);
     });
 }
+
+const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 
 const LEVELS: &[&str] = match cfg!(debug_assertions) {
     true => &["-O2"],
@@ -194,24 +233,61 @@ fn every_instruction_of_rust_has_the_right_stack() {
 }
 
 #[test]
-fn exceptions_and_jumps_are_wrong_only_while_they_hand_over() {
+#[ignore = "needs clang: tests/run"]
+fn every_instruction_of_code_without_tables_has_the_right_stack() {
+    let levels =
+        ["-O2", "-Os", "-O2 -fno-omit-frame-pointer"].map(|it| format!("{it} {NO_TABLES}"));
+    check_builds(&["gcc", "clang-19"], &levels.each_ref().map(String::as_str), 0);
+}
+
+/// Its assembly has no CFI.
+#[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs libgmp, which gcc brings: tests/run"]
+fn every_instruction_of_gmp_has_the_right_stack() {
+    type Number = [u64; 2];
+    type Operation = extern "C" fn(*mut Number, *const Number, *const Number);
+    process::isolated(|| {
+        let gmp = Library::open("libgmp.so.10".as_ref());
+        // SAFETY: These are the functions' signatures.
+        let (set, operations) = unsafe {
+            let set: extern "C" fn(*mut Number, *const std::ffi::c_char, i32) =
+                std::mem::transmute(gmp.address("__gmpz_init_set_str"));
+            let names = ["mul", "tdiv_q", "gcd", "add", "sub", "xor", "mod"];
+            let find = |name| {
+                std::mem::transmute::<u64, Operation>(gmp.address(&format!("__gmpz_{name}")))
+            };
+            (set, names.map(find))
+        };
+        let mut findings = Findings { lacks_tables: true, ..Findings::new() };
+        for digits in [1, 3, 7, 40] {
+            let mut numbers = [[0; 2]; 3];
+            for (number, text) in
+                numbers.iter_mut().zip(["0", "98765432109876543211", "1234567891"])
+            {
+                set(number, std::ffi::CString::new(text.repeat(digits)).unwrap().as_ptr(), 10);
+            }
+            let [result, left, right] = &mut numbers;
+            findings.step_through(|| operations.iter().for_each(|it| it(result, left, right)));
+        }
+        findings.assert_all_right("gmp");
+        println!("figure: {} instructions of GMP are right", findings.checked);
+    });
+}
+
+#[test]
+fn exceptions_and_jumps_are_right_but_for_an_error_while_they_hand_over() {
     process::isolated(|| {
         let (mut findings, work) = (Findings::new(), Library::build("work.c", "g++ -O2"));
-        let (jump, throw) = (work.work("jump"), work.work("throw_and_catch"));
-        findings.step_through(|| jump(2));
-        // The assembly has no exported name. It is the one procedure that `longjmp` calls last.
-        let longjmp = excuses::exported(c"longjmp");
-        let from_longjmp =
-            findings.wrong.iter().rfind(|(ips, _)| longjmp.contains(&ips[1].wrapping_sub(1)));
-        let assembly = from_longjmp.map_or(0..0, |([ip, ..], _)| excuses::procedure_at(*ip));
-        findings.assert_wrong_only("longjmp describes its target as its caller", |[ip, ..]| {
-            assembly.contains(&ip)
-        });
-        throw(0);
-        findings.step_through(|| throw(0));
-        let hand_over = HandOver::find();
-        findings.assert_wrong_only("libgcc overwrites its own saved registers", |ips| {
-            hand_over.excuses(ips)
-        });
+        for name in ["jump", "throw_and_catch"] {
+            let (task, before) = (work.work(name), findings.checked);
+            task(0);
+            findings.step_through(|| task(2));
+            let ended = findings.take_ended(|error| error == Error::JumpInProgress);
+            let checked = findings.checked - before;
+            println!("figure: {name} ends {ended} of {checked} walks with an error");
+            findings.assert_all_right(name);
+            assert!(ended <= checked / 4);
+        }
     });
 }

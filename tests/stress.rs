@@ -2,49 +2,20 @@
 
 use std::cell::Cell;
 use std::hint::black_box;
-use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{OnceLock, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use support::excuses::HandOver;
 use support::signal::{self, Timer};
-use support::{churn, fixture, process, walk};
+use support::{churn, process, walk};
 use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, trace_from};
 
-const CAUSES: [&str; 3] =
-    ["unexplained", "in named code without CFI", "while libgcc hands an exception over"];
-
-/// The C runtime's functions in each library that is opened and closed. Some systems give them no CFI.
-const START_FILES: [&str; 7] = [
-    "_init",
-    "_fini",
-    "call_weak_fn",
-    "frame_dummy",
-    "register_tm_clones",
-    "deregister_tm_clones",
-    "__do_global_dtors_aux",
-];
-
-/// The only places where a wrong stack is excused.
-struct Excuses {
-    hand_over: HandOver,
-    /// Where libraries have their [`START_FILES`].
-    start_files: Vec<(PathBuf, Range<u64>)>,
-}
-
-static EXCUSES: OnceLock<Excuses> = OnceLock::new();
 static SAMPLES: AtomicUsize = AtomicUsize::new(0);
-static FINDINGS: [Finding; CAUSES.len()] =
-    [const { Finding { count: AtomicUsize::new(0), ips: [const { AtomicU64::new(0) }; 16] } };
-        CAUSES.len()];
-
-/// The wrong stacks with one cause, and the innermost addresses of the first few.
-struct Finding {
-    count: AtomicUsize,
-    ips: [AtomicU64; 16],
-}
+/// Those that end with an error, since an exception is being handed over.
+static JUMPS: AtomicUsize = AtomicUsize::new(0);
+static WRONG: AtomicUsize = AtomicUsize::new(0);
+/// The innermost addresses of the first few wrong stacks.
+static WRONG_IPS: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
 
 thread_local! {
     static LAST_SAMPLE: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
@@ -81,59 +52,10 @@ fn check(&context: &Context) {
     if reaches_root && trace.end == TraceEnd::Complete {
         return;
     }
-    let finding = &FINDINGS[cause_of(&context, ips)];
-    if let Some(ip) = finding.ips.get(finding.count.fetch_add(1, Relaxed)) {
+    if trace.end == TraceEnd::Failed(Error::JumpInProgress) {
+        JUMPS.fetch_add(1, Relaxed);
+    } else if let Some(ip) = WRONG_IPS.get(WRONG.fetch_add(1, Relaxed)) {
         ip.store(ips[0] as u64, Relaxed);
-    }
-}
-
-/// An index of [`CAUSES`].
-fn cause_of(context: &Context, ips: &[usize]) -> usize {
-    let excuses = EXCUSES.get().unwrap();
-    if excuses.hand_over.excuses(ips.iter().map(|&ip| ip as u64)) {
-        return 2;
-    }
-    // Only the first frame without CFI counts: any later one may be a wrong guess.
-    let mut cursor = UnwindCursor::new(context);
-    for _ in ips {
-        if matches!(cursor.proc_info(), Err(Error::NoUnwindInfo(_))) && !cursor.is_signal_frame() {
-            return excuses.is_known_to_lack_cfi(&cursor).into();
-        }
-        if cursor.step() != Ok(true) {
-            break;
-        }
-    }
-    0
-}
-
-impl Excuses {
-    fn find() -> Self {
-        let mut start_files = Vec::new();
-        for library in churn::libraries() {
-            let listing = process::succeed(fixture::tool("nm").arg("-n").arg(&library));
-            let symbols = listing.lines().filter_map(|line| {
-                Some((u64::from_str_radix(line.get(..16)?, 16).ok()?, line.get(19..)?))
-            });
-            // They have no sizes, so each reaches to the next symbol.
-            for (start, name) in symbols.clone() {
-                if START_FILES.contains(&name) {
-                    let (end, _) = symbols.clone().find(|&(next, _)| next > start).unwrap();
-                    start_files.push((library.clone(), start..end));
-                }
-            }
-        }
-        assert!(!start_files.is_empty());
-        Self { hand_over: HandOver::find(), start_files }
-    }
-
-    fn is_known_to_lack_cfi(&self, cursor: &UnwindCursor) -> bool {
-        let Ok(module) = cursor.module() else { return false };
-        let (address, mut buffer) = (module.relative_address(cursor.lookup_address()), [0; 4096]);
-        module.path(&mut buffer).is_ok_and(|path| {
-            self.start_files.iter().any(|(library, range)| {
-                library.file_name() == path.file_name() && range.contains(&address)
-            })
-        })
     }
 }
 
@@ -152,9 +74,6 @@ fn work_until(deadline: Instant, task: &dyn Fn(usize)) {
 fn dense_signals_beside_dlopen_exceptions_forks_and_threads_neither_hang_nor_crash() {
     process::with_either_loader(|| {
         let (tasks, (finished, reports)) = (churn::tasks(), mpsc::channel());
-        EXCUSES.get_or_init(Excuses::find);
-        // The first hand-over binds libgcc's calls, which puts the loader's frames under it.
-        std::panic::catch_unwind(|| std::panic::resume_unwind(Box::new(()))).unwrap_err();
         let deadline = Instant::now() + churn::duration();
         signal::install(libc::SIGPROF, 0, sample);
         let spawn = |task: Box<dyn Fn(usize) + Send>| {
@@ -169,15 +88,11 @@ fn dense_signals_beside_dlopen_exceptions_forks_and_threads_neither_hang_nor_cra
             reports.recv_timeout(patience).expect("a thread hangs, or has failed");
         }
 
-        let (samples, counts) =
-            (SAMPLES.load(Relaxed), FINDINGS.each_ref().map(|finding| finding.count.load(Relaxed)));
-        println!("figure: {} of {samples} stacks are wrong", counts.iter().sum::<usize>());
-        for (cause, count) in CAUSES.iter().zip(counts) {
-            println!("figure: {count} {cause}");
-        }
-        let unexplained = FINDINGS[0].ips.iter().take(counts[0]);
-        let places: Vec<_> = unexplained.map(|ip| walk::place(ip.load(Relaxed))).collect();
+        let [samples, jumps, wrong] = [&SAMPLES, &JUMPS, &WRONG].map(|count| count.load(Relaxed));
+        println!("figure: of {samples} stacks, {jumps} end in a hand-over and {wrong} are wrong");
+        let wrong = WRONG_IPS.iter().take(wrong);
+        let places: Vec<_> = wrong.map(|ip| walk::place(ip.load(Relaxed))).collect();
         assert_eq!(places, [""; 0]);
-        assert!(samples > 20);
+        assert!(samples > 20 && jumps < samples / 2);
     });
 }

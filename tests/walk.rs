@@ -3,7 +3,7 @@
 use support::chain::{self, Link, QSORT, SIGNAL, SIGNAL_ON_ALTERNATE_STACK, Tables};
 use support::fixture::{Library, Mapping};
 use support::{signal, walk};
-use unwind_cursor::{Context, FoundBy, TraceEnd, UnwindCursor, getcontext, native};
+use unwind_cursor::{Context, FoundBy, UnwindCursor, getcontext, native};
 
 const FRAME_POINTERS: [&str; 2] = ["-fomit-frame-pointer", "-fno-omit-frame-pointer"];
 const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables -fno-exceptions";
@@ -42,7 +42,7 @@ fn for_each_build(compilers: &[&str], flag_sets: &[&str], check: impl Fn(&[Link]
     }
 }
 
-fn check_frame_pointers_alone(links: &[Link]) {
+fn check_without_tables(links: &[Link]) {
     for (index, &link) in links.iter().enumerate() {
         // Here gcc puts a copy of the return address in the record, and the real one further up.
         let is_realigned_by_gcc = cfg!(target_arch = "x86_64") && index == 5;
@@ -58,18 +58,6 @@ fn check_frame_pointers_alone(links: &[Link]) {
             } else {
                 chain::check(&getcontext(), shadow, Tables::Absent);
             }
-        });
-    }
-}
-
-fn check_stops_or_admits_guessing(links: &[Link]) {
-    for &link in links {
-        chain::run(&[link], |shadow| {
-            let walk = walk::agreed(&getcontext());
-            let link = walk.frames.iter().position(|frame| frame.ip == shadow[1].caller.0).unwrap();
-            assert!(walk.frames[..=link].iter().all(|frame| !frame.is_guessed));
-            assert!(walk.frames[link + 1..].iter().all(|frame| frame.is_guessed));
-            assert!(walk.frames.len() > link + 1 || matches!(walk.end, TraceEnd::Failed(_)));
         });
     }
 }
@@ -92,29 +80,18 @@ fn clang_frames_match_the_shadow_stack() {
 }
 
 #[test]
-fn gcc_frames_without_tables_have_exact_addresses_and_no_stale_registers() {
-    for_each_build(
-        &["gcc"],
-        &[&format!("{NO_TABLES} -fno-omit-frame-pointer")],
-        check_frame_pointers_alone,
-    );
+fn gcc_frames_without_tables_match_the_shadow_stack() {
+    let flags = FRAME_POINTERS.map(|flag| format!("{NO_TABLES} {flag}"));
+    for_each_build(&["gcc"], &flags.each_ref().map(String::as_str), check_without_tables);
 }
 
 #[test]
 #[ignore = "needs clang: tests/run"]
-fn clang_frames_without_tables_have_exact_addresses_and_no_stale_registers() {
-    for_each_build(&["clang-19"], &[&format!("{NO_TABLES} -fno-omit-frame-pointer")], |links| {
+fn clang_frames_without_tables_match_the_shadow_stack() {
+    let flags = FRAME_POINTERS.map(|flag| format!("{NO_TABLES} {flag}"));
+    for_each_build(&["clang-19"], &flags.each_ref().map(String::as_str), |links| {
         chain::run(links, |shadow| chain::check(&getcontext(), shadow, Tables::Absent));
     });
-}
-
-#[test]
-fn with_neither_tables_nor_frame_pointers_the_walk_stops_or_admits_guessing() {
-    for_each_build(
-        &["gcc"],
-        &[&format!("{NO_TABLES} -fomit-frame-pointer")],
-        check_stops_or_admits_guessing,
-    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The registers of aarch64, under AAPCS64.
 
+mod decode;
 mod dumps;
 mod late_cfi;
 #[cfg(target_arch = "aarch64")]
@@ -10,11 +11,10 @@ mod resolver;
 mod rule;
 mod signal;
 mod stubs;
-mod to_return;
 
 pub use registers::*;
 
-use super::{Arch, Call, Layout, Link, Row, Rule, Save, Stub};
+use super::{Arch, Call, Instruction, Layout, Link, Row, Rule, Save, Stub};
 use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
@@ -36,6 +36,7 @@ impl Arch for Aarch64 {
 
     const ALIGNMENT_BITS: u32 = 2;
     const RECORD_TOPS_FRAME: bool = false;
+    const HAS_COLD_FRAGMENTS: bool = false;
     const STUBS: &'static [Stub] = stubs::STUBS;
     const UCONTEXT_OFFSET: u64 = signal::SIGINFO_SIZE;
     const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
@@ -91,16 +92,13 @@ impl Arch for Aarch64 {
         Some((VG, signal::vector_length(ucontext, read)? / 8))
     }
 
-    fn fill_row_in_vdso(
-        row: &mut Row<Self>,
-        ip: u64,
-        read_code: impl Fn(u64) -> Option<u64>,
-    ) -> Option<()> {
-        to_return::fill_row(row, ip, &|address| Some(read_code(address)? as u32))
+    #[inline]
+    fn decode(address: u64, read_code: impl Fn(u64) -> Option<u64>) -> Option<Instruction> {
+        decode::decode(address, read_code)
     }
 
     fn call_before(address: u64, code: u64) -> Option<Call> {
-        stubs::call_before(address, (code >> 32) as u32)
+        decode::call_before(address, code)
     }
 
     fn starts_frame(code: u64) -> bool {
@@ -111,7 +109,7 @@ impl Arch for Aarch64 {
         let read = |address: u64| Some(read_code(address)? as u32);
         resolver::repair(row, pc, &read);
         if pc.is_exact {
-            late_cfi::catch_up(row, pc.address, &read);
+            late_cfi::catch_up(row, pc.address, &read_code);
             late_cfi::forget_popped_slots(row);
         }
     }

@@ -1,36 +1,46 @@
 //! Code that is recognised by its instructions.
 
-use crate::arch::{Call, Instruction, Role, Stub};
+use crate::arch::{Pattern, Role, Stub};
 
 /// An instruction that equals `bits` outside its `operands`.
-const fn op(pushed: u8, bits: u32, operands: u32) -> Instruction {
-    Instruction { bits: bits as u64, mask: !operands as u64, len: 4, pushed }
+const fn op(pushed: u8, bits: u32, operands: u32) -> Pattern {
+    Pattern { bits: bits as u64, mask: !operands as u64, len: 4, pushed }
 }
 
-const fn pushed(bytes: u8, instruction: Instruction) -> Instruction {
-    Instruction { pushed: bytes, ..instruction }
+const fn pushed(bytes: u8, instruction: Pattern) -> Pattern {
+    Pattern { pushed: bytes, ..instruction }
 }
 
 const IMMEDIATE_12: u32 = 0x003f_fc00;
 
 /// nop, bti, paciasp, autia1716 and their like.
-const HINT: Instruction = op(0, 0xd503_201f, 0x0000_0fe0);
-const ADRP_X16: Instruction = op(0, 0x9000_0010, 0x60ff_ffe0);
-const LDR_X17: Instruction = op(0, 0xf940_0211, IMMEDIATE_12);
-const ADD_X16: Instruction = op(0, 0x9100_0210, IMMEDIATE_12);
-const BR_X17: Instruction = op(0, 0xd61f_0220, 0);
-const MOV_X0_X19: Instruction = op(0, 0xaa13_03e0, 0);
-const CBNZ_X0: Instruction = op(0, 0xb500_0000, 0x00ff_ffe0);
-const BRANCH: Instruction = op(0, 0x1400_0000, 0x03ff_ffff);
+const HINT: Pattern = op(0, 0xd503_201f, 0x0000_0fe0);
+const ADRP_X16: Pattern = op(0, 0x9000_0010, 0x60ff_ffe0);
+const LDR_X17: Pattern = op(0, 0xf940_0211, IMMEDIATE_12);
+const ADD_X16: Pattern = op(0, 0x9100_0210, IMMEDIATE_12);
+const BR_X17: Pattern = op(0, 0xd61f_0220, 0);
+const MOV_X0_X19: Pattern = op(0, 0xaa13_03e0, 0);
+const CBNZ_X0: Pattern = op(0, 0xb500_0000, 0x00ff_ffe0);
+const BRANCH: Pattern = op(0, 0x1400_0000, 0x03ff_ffff);
+const SVC: Pattern = op(0, 0xd400_0001, 0);
+const RET: Pattern = op(0, 0xd65f_03c0, 0);
 
 #[rustfmt::skip]
 pub(super) const STUBS: &[Stub] = &[
     // mov x8, SYS_rt_sigreturn; svc 0
-    Stub { role: Role::SignalReturn, code: &[op(0, 0xd280_1168, 0), op(0, 0xd400_0001, 0)] },
+    Stub { role: Role::SignalReturn, code: &[op(0, 0xd280_1168, 0), SVC] },
 
     // glibc's __startcontext
     Stub { role: Role::FiberExit, code: &[HINT, MOV_X0_X19, CBNZ_X0, BRANCH] },
     Stub { role: Role::FiberExit, code: &[MOV_X0_X19, CBNZ_X0, BRANCH] },
+
+    // musl's __clone: blr x1; mov x8, SYS_exit; svc 0
+    Stub { role: Role::StackEnd, code: &[op(0, 0xd63f_0020, 0), op(0, 0xd280_0ba8, 0), SVC] },
+    // boost::context's make_fcontext: ret; mov x0, 0; bl _exit
+    Stub { role: Role::StackEnd, code: &[RET, op(0, 0xd280_0000, 0), op(0, 0x9400_0000, 0x03ff_ffff)] },
+
+    // add sp, sp, x4; ret
+    Stub { role: Role::HandOver, code: &[op(0, 0x8b24_63ff, 0), RET] },
 
     // The PLT's header, which begins with stp x16, x30, [sp, -16]!
     Stub { role: Role::Linkage, code: &[
@@ -48,22 +58,11 @@ pub(super) const STUBS: &[Stub] = &[
     Stub { role: Role::FunctionEdge, code: &[op(0, 0xd503_245f, 0)] },
     Stub { role: Role::FunctionEdge, code: &[op(0, 0xd503_233f, 0x40)] },
     Stub { role: Role::FunctionEdge, code: &[op(0, 0xa980_7bfd, 0x003f_8000)] },
-    Stub { role: Role::FunctionEdge, code: &[op(0, 0xd65f_03c0, 0)] },
+    Stub { role: Role::FunctionEdge, code: &[RET] },
     Stub { role: Role::FunctionEdge, code: &[op(0, 0xd65f_0bff, 0x400)] },
 ];
 
 /// `add x29, sp, N`
 pub(super) fn starts_frame(instruction: u32) -> bool {
     instruction & !IMMEDIATE_12 == 0x9100_03fd
-}
-
-pub(super) fn call_before(address: u64, instruction: u32) -> Option<Call> {
-    let is_bl = instruction >> 26 == 0b10_0101;
-    let is_blr = instruction & 0xffff_fc1f == 0xd63f_0000;
-    let is_authenticated_blr = instruction & 0xfeff_f800 == 0xd63f_0800;
-    if is_bl {
-        let distance = i64::from((instruction << 6) as i32 >> 4);
-        return Some(Call::Direct(address.wrapping_add_signed(distance - 4)));
-    }
-    (is_blr || is_authenticated_blr).then_some(Call::Indirect)
 }

@@ -1,6 +1,8 @@
 //! The registers of x86-64, under the System V ABI.
 
+mod decode;
 mod dumps;
+mod encoding;
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 pub(crate) mod machine;
@@ -11,7 +13,7 @@ mod stubs;
 
 pub use registers::*;
 
-use super::{Arch, Call, Layout, Link, Row, Rule, Save, Stub};
+use super::{Arch, Call, Instruction, Layout, Link, Row, Rule, Save, Stub};
 use crate::pc::Pc;
 use crate::registers::{Register, RegisterMask};
 
@@ -33,6 +35,7 @@ impl Arch for X86_64 {
 
     const ALIGNMENT_BITS: u32 = 0;
     const RECORD_TOPS_FRAME: bool = true;
+    const HAS_COLD_FRAGMENTS: bool = true;
     const STUBS: &'static [Stub] = stubs::STUBS;
     const UCONTEXT_OFFSET: u64 = 0;
     const FAULT_ADDRESS_OFFSET: u64 = signal::FAULT_ADDRESS;
@@ -74,8 +77,18 @@ impl Arch for X86_64 {
         signal::slots(ucontext)
     }
 
+    #[inline]
+    fn decode(address: u64, read_code: impl Fn(u64) -> Option<u64>) -> Option<Instruction> {
+        decode::decode(address, read_code)
+    }
+
+    #[inline(always)]
+    fn long_jumps(address: u64, bytes: u128, found: impl FnMut(u64, u64)) {
+        decode::long_jumps(address, bytes, found);
+    }
+
     fn call_before(address: u64, code: u64) -> Option<Call> {
-        stubs::call_before(address, code)
+        decode::call_before(address, code)
     }
 
     fn starts_frame(code: u64) -> bool {

@@ -1,32 +1,36 @@
 //! Code that is recognised by its instructions.
 
-use crate::arch::{Call, Instruction, Role, Stub};
+use crate::arch::{Pattern, Role, Stub};
 
 /// An instruction of `len` bytes that begins with `opcode`.
-const fn op(pushed: u8, opcode: &[u8], len: u8) -> Instruction {
+const fn op(pushed: u8, opcode: &[u8], len: u8) -> Pattern {
     let mut bytes = [0; 8];
     bytes.split_at_mut(opcode.len()).0.copy_from_slice(opcode);
     let mask = u64::MAX >> (64 - 8 * opcode.len());
-    Instruction { bits: u64::from_le_bytes(bytes), mask, len, pushed }
+    Pattern { bits: u64::from_le_bytes(bytes), mask, len, pushed }
 }
 
-const ENDBR: Instruction = op(0, &[0xf3, 0x0f, 0x1e, 0xfa], 4);
-const SYSCALL: Instruction = op(0, &[0x0f, 0x05], 2);
-const RET: Instruction = op(0, &[0xc3], 1);
-const PUSH_RBP: Instruction = op(0, &[0x55], 1);
-const MOV_RBP_RSP: Instruction = op(8, &[0x48, 0x89, 0xe5], 3);
+const ENDBR: Pattern = op(0, &[0xf3, 0x0f, 0x1e, 0xfa], 4);
+const SYSCALL: Pattern = op(0, &[0x0f, 0x05], 2);
+const RET: Pattern = op(0, &[0xc3], 1);
+const PUSH_RBP: Pattern = op(0, &[0x55], 1);
+const MOV_RBP_RSP: Pattern = op(8, &[0x48, 0x89, 0xe5], 3);
 /// The same, in the other of its two encodings.
-const MOV_RBP_RSP_REVERSED: Instruction = op(8, &[0x48, 0x8b, 0xec], 3);
-const SUB_RSP_8: Instruction = op(0, &[0x48, 0x83, 0xec, 0x08], 4);
-const ADD_RSP_8: Instruction = op(8, &[0x48, 0x83, 0xc4, 0x08], 4);
-const PUSH_INDEX: Instruction = op(0, &[0x68], 5);
-const JMP_TO_HEADER: Instruction = op(8, &[0xe9], 5);
-const PUSH_LINK_MAP: Instruction = op(8, &[0xff, 0x35], 6);
-const JMP_TO_RESOLVER: Instruction = op(16, &[0xff, 0x25], 6);
-const JMP_THROUGH_GOT: Instruction = op(0, &[0xff, 0x25], 6);
-const MOV_RSP_RBX: Instruction = op(0, &[0x48, 0x89, 0xdc], 3);
-const LOAD_UC_LINK: Instruction = op(0, &[0x48, 0x8b, 0x3c, 0x24], 4);
-const TEST_UC_LINK: Instruction = op(0, &[0x48, 0x85, 0xff], 3);
+const MOV_RBP_RSP_REVERSED: Pattern = op(8, &[0x48, 0x8b, 0xec], 3);
+const SUB_RSP_8: Pattern = op(0, &[0x48, 0x83, 0xec, 0x08], 4);
+const ADD_RSP_8: Pattern = op(8, &[0x48, 0x83, 0xc4, 0x08], 4);
+const PUSH_INDEX: Pattern = op(0, &[0x68], 5);
+const JMP_TO_HEADER: Pattern = op(8, &[0xe9], 5);
+const PUSH_LINK_MAP: Pattern = op(8, &[0xff, 0x35], 6);
+const JMP_TO_RESOLVER: Pattern = op(16, &[0xff, 0x25], 6);
+const JMP_THROUGH_GOT: Pattern = op(0, &[0xff, 0x25], 6);
+const MOV_RSP_RBX: Pattern = op(0, &[0x48, 0x89, 0xdc], 3);
+const LOAD_UC_LINK: Pattern = op(0, &[0x48, 0x8b, 0x3c, 0x24], 4);
+const TEST_UC_LINK: Pattern = op(0, &[0x48, 0x85, 0xff], 3);
+const JMP_RBX: Pattern = op(0, &[0xff, 0xe3], 2);
+const XOR_RDI_RDI: Pattern = op(0, &[0x48, 0x31, 0xff], 3);
+const CALL: Pattern = op(0, &[0xe8], 5);
+const HLT: Pattern = op(0, &[0xf4], 1);
 
 #[rustfmt::skip]
 pub(super) const STUBS: &[Stub] = &[
@@ -37,6 +41,17 @@ pub(super) const STUBS: &[Stub] = &[
     // glibc's __start_context
     Stub { role: Role::FiberExit, code: &[MOV_RSP_RBX, LOAD_UC_LINK, TEST_UC_LINK] },
     Stub { role: Role::FiberExit, code: &[ENDBR, MOV_RSP_RBX, LOAD_UC_LINK, TEST_UC_LINK] },
+
+    // musl's __clone: call r9; mov edi, eax; xor eax, eax; mov al, SYS_exit
+    Stub { role: Role::StackEnd, code: &[
+        op(0, &[0x41, 0xff, 0xd1], 3), op(0, &[0x89, 0xc7], 2), op(0, &[0x31, 0xc0], 2), op(0, &[0xb0, 60], 2), SYSCALL,
+    ] },
+    // boost::context's make_fcontext, which goes on to call _exit
+    Stub { role: Role::StackEnd, code: &[JMP_RBX, XOR_RDI_RDI, CALL, HLT] },
+    Stub { role: Role::StackEnd, code: &[JMP_RBX, ENDBR, XOR_RDI_RDI, CALL, HLT] },
+
+    // mov rsp, rcx; pop rcx; jmp rcx
+    Stub { role: Role::HandOver, code: &[op(0, &[0x48, 0x89, 0xcc], 3), op(0, &[0x59], 1), op(0, &[0xff, 0xe1], 2)] },
 
     // The PLT's header: mold's, which pushes the index from r11, then the usual one.
     Stub { role: Role::Linkage, code: &[ENDBR, op(0, &[0x41, 0x53], 2), PUSH_LINK_MAP, JMP_TO_RESOLVER] },
@@ -63,23 +78,4 @@ pub(super) const STUBS: &[Stub] = &[
 
 pub(super) fn starts_frame(code: u64) -> bool {
     [MOV_RBP_RSP, MOV_RBP_RSP_REVERSED].iter().any(|mov| code & mov.mask == mov.bits)
-}
-
-pub(super) fn call_before(address: u64, code: u64) -> Option<Call> {
-    let bytes = code.to_le_bytes();
-    if bytes[3] == 0xe8 {
-        return Some(Call::Direct(address.wrapping_add_signed(code as i64 >> 32)));
-    }
-    let is_indirect = |len: usize| {
-        let (opcode, mod_rm) = (bytes[8 - len], bytes[9 - len]);
-        let sib = usize::from(mod_rm < 0xc0 && mod_rm & 7 == 4);
-        let base = bytes.get(9 - len + sib).map(|byte| byte & 7);
-        let displacement = match (mod_rm >> 6, base) {
-            (0, Some(5)) | (2, _) => 4,
-            (1, _) => 1,
-            _ => 0,
-        };
-        opcode == 0xff && mod_rm & 0x38 == 0x10 && len == 2 + sib + displacement
-    };
-    (2..=7).any(is_indirect).then_some(Call::Indirect)
 }

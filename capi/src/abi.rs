@@ -23,7 +23,7 @@ pub fn code_of(error: Error) -> c_int {
         Error::UnreadableMemory(_) | Error::EndOfCopy(_) => EINVAL,
         Error::NoUnwindInfo(_) | Error::NoModule(_) | Error::NoName(_) => ENOINFO,
         Error::BadUnwindInfo(_) => EBADVERSION,
-        Error::NullReturnAddress | Error::NoProgress => EBADFRAME,
+        Error::NullReturnAddress | Error::NoProgress | Error::JumpInProgress => EBADFRAME,
         Error::UnknownRegister(_) | Error::ForeignRegister(_) => EBADREG,
         Error::NotWritable(_) => EREADONLYREG,
         Error::BufferTooSmall(_) => ENOMEM,

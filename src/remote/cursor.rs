@@ -7,6 +7,7 @@ use super::{AddressSpace, RemoteModule, read_word};
 use crate::arch::Architecture;
 use crate::cache::{Alias, RuleCache};
 use crate::cfi::Table;
+use crate::instructions::Code;
 use crate::space::{Permanence, Space};
 use crate::{Context, Error, ProcName, Register, UnwindCursor};
 
@@ -79,8 +80,29 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         self.space.module_at(address).is_some_and(|module| module.is_entry_point(address))
     }
 
-    fn is_in_vdso(&self, address: u64) -> bool {
-        self.space.module_at(address).is_some_and(|module| module.path().as_os_str() == "[vdso]")
+    fn with_code<T>(
+        &self,
+        address: u64,
+        use_code: impl FnOnce(&Code<'_>) -> T,
+    ) -> Result<T, Error> {
+        let module = self.space.module_at(address).ok_or(Error::NoModule(address))?;
+        let (range, in_file) = module.code_at(address).ok_or(Error::NoModule(address))?;
+        let read = |address: u64| {
+            let offset = address.checked_sub(range.start)?;
+            match in_file {
+                Some(bytes) => {
+                    Some(u64::from_le_bytes(*bytes.get(offset as usize..)?.first_chunk()?))
+                }
+                None if range.end.saturating_sub(address) >= 8 => self.read(address).ok(),
+                None => None,
+            }
+        };
+        read(range.start).ok_or(Error::System(libc::EFAULT))?;
+        Ok(use_code(&Code { range: range.clone(), read: &read }))
+    }
+
+    fn is_executable(&self, address: u64) -> bool {
+        self.space.is_executable(address)
     }
 
     fn rule_cache(&self) -> Option<&RuleCache> {

@@ -51,6 +51,13 @@ pub trait AddressSpace {
     /// clones of the same one for as long as it is loaded.
     fn module_at(&self, address: u64) -> Option<RemoteModule>;
 
+    /// Whether `address`, which is in no module, is in executable memory. A chain of frame pointers
+    /// is followed through such memory even where its return addresses follow no call, as in the
+    /// JVM's interpreter. The default is that nothing is known to be.
+    fn is_executable(&self, _address: u64) -> bool {
+        false
+    }
+
     /// On aarch64, the bits of a return address that may hold a signature. The default suits
     /// addresses of 48 bits.
     fn signature_bits(&self) -> u64 {
@@ -73,6 +80,10 @@ impl<S: AddressSpace + ?Sized> AddressSpace for &S {
         S::module_at(self, address)
     }
 
+    fn is_executable(&self, address: u64) -> bool {
+        S::is_executable(self, address)
+    }
+
     fn signature_bits(&self) -> u64 {
         S::signature_bits(self)
     }
@@ -85,4 +96,10 @@ impl<S: AddressSpace + ?Sized> AddressSpace for &S {
 fn read_word(space: &(impl AddressSpace + ?Sized), address: u64) -> Result<u64, Error> {
     let mut bytes = [0; 8];
     space.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+}
+
+/// `ranges` are in order.
+fn any_holds(ranges: &[std::ops::Range<u64>], address: u64) -> bool {
+    let started = ranges.partition_point(|range| range.start <= address);
+    ranges[..started].last().is_some_and(|range| range.contains(&address))
 }

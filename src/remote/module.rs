@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use object::LittleEndian as Le;
-use object::elf::{ET_EXEC, PF_W, PT_GNU_EH_FRAME, PT_INTERP};
+use object::elf::{ET_EXEC, PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP};
 
 use super::{AddressSpace, placement};
 use crate::cache::{Alias, Aliases};
@@ -288,6 +288,17 @@ impl RemoteModule {
         Some(u64::from_le_bytes(
             *bytes.bytes(load.p_offset.get(Le).checked_add(inside)?, 8)?.first_chunk()?,
         ))
+    }
+
+    /// The executable segment that holds `address`, with its bytes if the file is at hand.
+    pub(super) fn code_at(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
+        let (Description { bias, segments, .. }, file) = (&self.0.description, self.intact_file());
+        let segments = file.map_or(Segments(segments), ElfFile::segments);
+        let load = segments.load_at(self.relative_address(address), PF_X)?;
+        let Range { start, end } = Segments::range_of(load);
+        let offset = load.p_offset.get(Le) as usize;
+        let bytes = file.and_then(|file| file.bytes().get(offset..)?.get(..(end - start) as usize));
+        Some((start.checked_add(*bias)?..end.checked_add(*bias)?, bytes))
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {

@@ -8,6 +8,7 @@ pub use local::ThisProcess;
 use crate::cache::{Alias, RuleCache};
 use crate::cfi::Table;
 use crate::error::Error;
+use crate::instructions::Code;
 use crate::registers::Register;
 
 /// Start-up code is a few instructions that end in a call.
@@ -63,8 +64,14 @@ pub trait Space: Clone {
     /// Whether `address` is in the code with which the kernel starts the process.
     fn is_entry_point(&self, address: u64) -> bool;
 
-    /// Whether `address` is in the library that the kernel gives each process.
-    fn is_in_vdso(&self, address: u64) -> bool;
+    /// Calls `use_code` with the executable segment of a module that holds `address`.
+    ///
+    /// [`Error::NoModule`] says that there is none, and [`Error::System`] that it is out of reach.
+    fn with_code<T>(&self, address: u64, use_code: impl FnOnce(&Code<'_>) -> T)
+    -> Result<T, Error>;
+
+    /// Whether `address`, which is in no module, is known to be in executable memory.
+    fn is_executable(&self, address: u64) -> bool;
 
     /// Where this space's rules are kept. With `None`, every step reads the tables.
     fn rule_cache(&self) -> Option<&RuleCache>;

@@ -1,10 +1,12 @@
 //! Works out the rule for an address that the cache does not have.
 
-use super::pack::pack;
+use super::jumping::is_jumping;
+use super::pack::{pack, pack_shape};
 use super::stub;
 use crate::arch::{Arch, RegisterRule, Role, Row, Rule};
 use crate::cfi::Table;
 use crate::error::Error;
+use crate::instructions;
 use crate::pc::Pc;
 use crate::space::Space;
 
@@ -15,8 +17,14 @@ pub(crate) struct Rules {
     pub are_final: bool,
 }
 
-#[inline(never)]
+/// Each of the two takes much stack, so neither calls the other.
+#[inline(always)]
 pub(crate) fn classify<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
+    by_tables::<A, S>(space, pc).unwrap_or_else(|| by_instructions::<A, S>(space, pc))
+}
+
+#[inline(never)]
+fn by_tables<A: Arch, S: Space>(space: &S, pc: Pc) -> Option<Rules> {
     let address = pc.instruction();
     let mut may_be_planted = true;
     let from_cfi = space
@@ -28,20 +36,22 @@ pub(crate) fn classify<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
     let special = |rule: Rule| (rule, rule);
     let (link, saves) = match (planted.map(|stub| stub.role), from_cfi) {
         (Some(Role::SignalReturn), _) => special(Rule::SIGNAL_RETURN),
-        (Some(Role::FiberExit), Err(_)) => special(Rule::OUTERMOST),
+        (Some(Role::StackEnd), _) => special(Rule::OUTERMOST),
         // Unlike the trampoline's, these instructions could also follow a real call.
-        (Some(Role::FiberExit), Ok(_)) if !stub::follows_call::<A>(space, pc.address) => {
+        (Some(Role::FiberExit), _) if !stub::follows_call::<A>(space, pc.address) => {
             special(Rule::OUTERMOST)
         }
         (_, Ok(rules)) => rules,
         (_, Err(Error::NoUnwindInfo(_))) if space.is_entry_point(address) => {
             special(Rule::OUTERMOST)
         }
-        (_, Err(Error::NoUnwindInfo(_))) => special(Rule::NO_CFI),
+        // Its jump to the loader only looks like a tail call.
+        (Some(Role::Linkage), Err(Error::NoUnwindInfo(_))) => special(Rule::NO_CFI),
+        (_, Err(Error::NoUnwindInfo(_))) => return None,
         // A step will meet the same error, and report it.
         (_, Err(_)) => special(Rule::UNPACKED),
     };
-    Rules { link, saves, are_final: !matches!(from_cfi, Err(Error::System(_))) }
+    Some(Rules { link, saves, are_final: !matches!(from_cfi, Err(Error::System(_))) })
 }
 
 /// Not inlined, so that the row is off the stack while its table is being searched for.
@@ -57,7 +67,22 @@ fn read_table<A: Arch, S: Space>(
     *may_be_planted = row.is_signal_frame || procedure.end == pc.address;
     Ok(match row.registers[row.return_address.index()] {
         RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
-        _ if row.is_signal_frame || !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
+        _ if row.is_signal_frame => (Rule::UNPACKED, Rule::UNPACKED),
+        _ if is_jumping(&row, pc, space) => (Rule::JUMPING, Rule::JUMPING),
+        _ if !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
         _ => pack(&row, pc.is_exact),
     })
+}
+
+/// Generated code is left to the step, which knows of better guesses for it.
+#[inline(never)]
+fn by_instructions<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
+    let rules =
+        space.with_code(pc.instruction(), |code| match &instructions::shape::<A>(code, pc) {
+            Some(shape) if S::PACKS_RULES => pack_shape(shape),
+            Some(_) => (Rule::UNPACKED_INFERRED, Rule::UNPACKED_INFERRED),
+            None => (Rule::NO_CFI, Rule::NO_CFI),
+        });
+    let (link, saves) = rules.unwrap_or((Rule::NO_CFI, Rule::NO_CFI));
+    Rules { link, saves, are_final: !matches!(rules, Err(Error::System(_))) }
 }

@@ -113,8 +113,12 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
     }
 
     fn is_believable(&self, ip: u64) -> bool {
+        // The JVM's interpreter pushes a return address, and jumps.
+        let is_generated = || self.space.read_code(ip & !7).is_ok() && self.space.is_executable(ip);
         ip != 0
-            && (self.rule_after_call(ip) != Rule::NO_CFI || stub::follows_call::<A>(self.space, ip))
+            && (self.rule_after_call(ip) != Rule::NO_CFI
+                || stub::follows_call::<A>(self.space, ip)
+                || is_generated())
     }
 
     /// Whether the frame is a call through a bad pointer, which never ran an instruction.
@@ -184,6 +188,7 @@ fn recover_sp<A: Arch>(caller: Caller, record: u64, space: &impl Space) -> Optio
         Rule::SIGNAL_RETURN => super::signal::sp_under_record::<A>(record, caller.sp, space)?,
         Rule::UNPACKED => record.wrapping_sub(super::row::record_height::<A>(pc, space)?),
         rule => {
+            let rule = rule.inferred().unwrap_or(rule);
             let link = A::link(rule);
             if !rule.is_packed() || link.from_fp || !link.fp.is_saved {
                 return None;

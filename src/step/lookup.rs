@@ -78,7 +78,7 @@ fn from_tables<A: Arch>(
         && rules.are_final
     {
         cache.insert(Key::new::<A>(pc, is_alias, Part::Link), rules.link);
-        if rules.link.is_packed() && A::has_separate_saves(rules.link) {
+        if !rules.link.is_special() && A::has_separate_saves(rules.link) {
             cache.insert(Key::new::<A>(pc, is_alias, Part::Saves), rules.saves);
         }
     }

@@ -1,7 +1,10 @@
 //! The ways from a frame to its caller.
 
 mod classify;
+pub(crate) mod credible;
 pub(crate) mod guess;
+pub(crate) mod inferred;
+mod jumping;
 pub(crate) mod lookup;
 pub(crate) mod pack;
 pub(crate) mod packed;

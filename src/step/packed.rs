@@ -55,7 +55,7 @@ fn apply<A: Arch>(
 #[inline(always)]
 fn saves_of<A: Arch>(link: Rule, look_up: impl FnOnce() -> Option<Rule>) -> Option<Rule> {
     if A::has_separate_saves(link) {
-        look_up().filter(|saves| saves.is_packed())
+        look_up().filter(|saves| !saves.is_special())
     } else {
         Some(link)
     }

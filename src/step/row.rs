@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::state::{Caller, State};
 use crate::arch::{Arch, CfaRule, RegisterRule, Row, Span};
-use crate::cfi::{Bytes, FdeIndex, Table, expression};
+use crate::cfi::{Table, expression};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::pc::Pc;
@@ -15,18 +15,6 @@ use crate::space::Space;
 #[inline(never)]
 pub(crate) fn step<A: Arch>(frame: &mut State<A>, space: &impl Space) -> Result<(), Error> {
     with_row(frame.pc(), space, |row, table| apply(frame, row, table, space))
-}
-
-/// Like [`step`], by a row that the vDSO's code implies. `None` if it implies none.
-#[inline(never)]
-pub(crate) fn step_in_vdso<A: Arch>(
-    frame: &mut State<A>,
-    space: &impl Space,
-) -> Option<Result<(), Error>> {
-    let (mut row, frames) = (Row::default(), Bytes::new(0, &[]));
-    A::fill_row_in_vdso(&mut row, frame.pc().address, |at| super::stub::read_code(space, at))?;
-    let no_table = Table { frames, search: FdeIndex::built(frames, 0, &[]), bias: 0 };
-    Some(apply(frame, &row, &no_table, space).map(|()| frame.found_by = FoundBy::Stub))
 }
 
 pub(crate) fn cfa<A: Arch>(frame: &State<A>, space: &impl Space) -> Result<u64, Error> {

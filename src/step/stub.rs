@@ -1,6 +1,6 @@
 //! Reads the code itself, where its CFI is missing or says nothing.
 
-use crate::arch::{Arch, Call, Instruction, Role, Stub};
+use crate::arch::{Arch, Call, Pattern, Role, Stub};
 use crate::pc::Pc;
 use crate::space::Space;
 
@@ -8,7 +8,7 @@ use crate::space::Space;
 #[derive(Clone, Copy)]
 pub(crate) struct Recognised {
     pub role: Role,
-    /// See [`Instruction::pushed`].
+    /// See [`Pattern::pushed`].
     pub pushed: u64,
 }
 
@@ -36,8 +36,9 @@ fn is_reachable(stub: &Stub, pc: Pc, start: u64) -> bool {
     match stub.role {
         Role::SignalReturn => pc.is_exact || start == pc.address,
         Role::FiberExit => !pc.is_exact && start == pc.address,
+        Role::StackEnd => !pc.is_exact && start.wrapping_add(stub.code[0].len.into()) == pc.address,
         Role::Linkage => pc.is_exact || start != pc.address,
-        Role::FunctionEdge => pc.is_exact,
+        Role::FunctionEdge | Role::HandOver => pc.is_exact,
     }
 }
 
@@ -49,7 +50,7 @@ fn stub_is_at(space: &impl Space, stub: &Stub, mut address: u64) -> bool {
     })
 }
 
-impl Instruction {
+impl Pattern {
     fn matches(&self, code: u64) -> bool {
         code & self.mask == self.bits
     }

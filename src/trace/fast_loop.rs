@@ -9,7 +9,7 @@ use crate::pc::Pc;
 use crate::space::local::Window;
 use crate::space::{Space, ThisProcess};
 use crate::step::state::{Caller, State};
-use crate::step::{lookup, packed};
+use crate::step::{credible, lookup, packed};
 
 /// A frame that is in a call.
 #[derive(Clone, Copy)]
@@ -33,14 +33,27 @@ pub(super) enum Stop {
     Goal,
 }
 
-/// A frame's rule, under the low half of its stack pointer.
+/// A frame's rule, under the low half of its stack pointer. The bit between says that the rule was
+/// read from instructions.
 #[derive(Clone, Copy)]
 pub(super) struct Note(u64);
 
 impl Note {
+    const INFERRED: u64 = 1 << 31;
+
     #[inline(always)]
     pub const fn new(sp: u64, rule: Rule) -> Self {
         Self(sp << 32 | rule.bits() as u64)
+    }
+
+    #[inline(always)]
+    fn inferred(sp: u64, layout: Rule) -> Self {
+        Self(Self::new(sp, layout).0 | Self::INFERRED)
+    }
+
+    #[inline(always)]
+    pub fn is_inferred(self) -> bool {
+        self.0 & Self::INFERRED != 0
     }
 
     /// The first address from `floor` on that has this half.
@@ -49,6 +62,7 @@ impl Note {
         floor.wrapping_add(u64::from(((self.0 >> 32) as u32).wrapping_sub(floor as u32)))
     }
 
+    /// An inferred rule keeps its bit, which no field of a layout covers.
     #[inline(always)]
     pub fn rule(self) -> Rule {
         Rule::from_bits(self.0 as u32)
@@ -125,15 +139,34 @@ impl Position {
         (ip_slot >= self.sp && ip != 0 && record != 0).then_some((rule, caller))
     }
 
+    /// Like [`Self::leave_cached`], for code without CFI.
+    #[inline(always)]
+    fn leave_inferred(
+        self,
+        cache: &RuleCache,
+        stack: Window,
+        space: &ThisProcess,
+    ) -> Option<(Rule, Self)> {
+        let pc = Pc::after_call(self.ip);
+        let layout = lookup::cached::<Native>(cache, space, pc, Part::Link)?.inferred()?;
+        let caller = self.caller(Native::link(layout), |address| stack.read(address), space)?;
+        credible::has_passed(pc, caller.ip).then_some((layout, caller))
+    }
+
     #[inline(never)]
-    fn leave(&mut self, space: &ThisProcess) -> Result<Rule, Stop> {
-        let rule = lookup::rule::<Native>(space, Pc::after_call(self.ip), Part::Link);
-        if !rule.is_packed() {
-            return Err(if rule == Rule::OUTERMOST { Stop::Outermost } else { Stop::OddFrame });
-        }
-        let read = |address| space.read(address).ok();
-        *self = self.caller(Native::link(rule), read, space).ok_or(Stop::OddFrame)?;
-        Ok(rule)
+    fn leave(&mut self, space: &ThisProcess) -> Result<Note, Stop> {
+        let pc = Pc::after_call(self.ip);
+        let rule = lookup::rule::<Native>(space, pc, Part::Link);
+        let (layout, note) = match rule.inferred() {
+            Some(layout) => (layout, Note::inferred(self.sp, layout)),
+            None if rule.is_packed() => (rule, Note::new(self.sp, rule)),
+            None if rule == Rule::OUTERMOST => return Err(Stop::Outermost),
+            None => return Err(Stop::OddFrame),
+        };
+        let caller = self.caller(Native::link(layout), |address| space.read(address).ok(), space);
+        let is_credible = |caller: &Self| credible::is_caller::<Native>(space, pc, caller.ip);
+        *self = caller.filter(|it| rule.is_packed() || is_credible(it)).ok_or(Stop::OddFrame)?;
+        Ok(note)
     }
 
     #[inline(always)]
@@ -164,24 +197,30 @@ pub(super) fn step_until(
     output: &mut Output<'_>,
 ) -> Stop {
     loop {
-        step_while_cached(goal, notes, space, at, output);
+        step_while_cached::<false>(goal, notes, space, at, output);
         if at.sp >= goal && goal != u64::MAX {
             return Stop::Goal;
         } else if output.len >= output.ips.len() {
             return Stop::Full;
         }
-        let Position { ip, sp, .. } = *at;
-        match at.leave(space) {
-            Ok(rule) => notes.add(output.len, Note::new(sp, rule)),
+        let ip = at.ip;
+        let note = match at.leave(space) {
+            Ok(note) => note,
             Err(stop) => return stop,
-        }
+        };
+        notes.add(output.len, note);
         output.push(ip);
+        if note.is_inferred() {
+            output.first_guess.get_or_insert(output.len);
+            step_while_cached::<true>(goal, notes, space, at, output);
+        }
     }
 }
 
 /// This is the hot loop. It calls nothing and stays a function, so that it has all the registers.
+/// With `INFERS`, it goes through code without CFI too.
 #[inline(never)]
-fn step_while_cached(
+fn step_while_cached<const INFERS: bool>(
     goal: u64,
     notes: &mut impl Notes,
     space: &ThisProcess,
@@ -191,12 +230,17 @@ fn step_while_cached(
     let Some(cache) = space.rule_cache() else { return };
     let (mut at, mut count, stack) = (*position, output.len, space.latest_window());
     let ips = &mut *output.ips;
-    while at.sp < goal
-        && count < ips.len()
-        && let Some((rule, caller)) = at.leave_cached(cache, stack, space)
-    {
+    while at.sp < goal && count < ips.len() {
+        let (note, caller) = match at.leave_cached(cache, stack, space) {
+            Some((rule, caller)) => (Note::new(at.sp, rule), caller),
+            None if INFERS => match at.leave_inferred(cache, stack, space) {
+                Some((layout, caller)) => (Note::inferred(at.sp, layout), caller),
+                None => break,
+            },
+            None => break,
+        };
         ips[count] = at.ip as usize;
-        notes.add(count, Note::new(at.sp, rule));
+        notes.add(count, note);
         (at, count) = (caller, count + 1);
     }
     (position.ip, position.sp, position.fp_slot, output.len) = (at.ip, at.sp, at.fp_slot, count);

@@ -26,6 +26,8 @@ pub(super) struct Memo {
     /// From the end, and so in the order of a trace.
     ips: [usize; CAPACITY],
     len: usize,
+    /// Whether any frame has ever been left by an inferred rule.
+    has_guesses: bool,
     /// The unloadable code in the chain, each with the number of its outermost frame.
     aliases: ArrayVec<(Alias, u32), 8>,
     /// A ring of the frames that this trace has left last.
@@ -43,6 +45,7 @@ impl Memo {
         Self {
             ips: [0; CAPACITY],
             len: 0,
+            has_guesses: false,
             aliases: ArrayVec::new_const(),
             new: [NONE; NEW_FRAMES],
             notes: [NONE; CAPACITY],
@@ -82,6 +85,9 @@ impl Memo {
                 && (self.aliases.is_empty() || self.has_same_code(joint, space))
             {
                 self.attach(joint + 1, start, output, space);
+                if self.has_guesses {
+                    self.note_first_guess(joint, output);
+                }
                 output.extend(&self.ips[CAPACITY - 1 - joint..CAPACITY - 1]);
                 at.ip = self.ip(0) as u64;
                 return match self.notes[0].rule() {
@@ -191,6 +197,14 @@ impl Memo {
             .all(|&(alias, number)| space.still_has(alias, self.code_address(number as usize)))
     }
 
+    /// Call before the frames from `joint` outwards are added to `output`.
+    #[inline(never)]
+    fn note_first_guess(&self, joint: usize, output: &mut Output<'_>) {
+        let mut notes = self.notes[..=joint].iter().rev();
+        let guess = || Some(output.len + 1 + notes.position(|note| note.is_inferred())?);
+        output.first_guess = output.first_guess.or_else(guess);
+    }
+
     /// Steps on from the end of a chain that is not the stack's, after joining it at `joint`.
     #[inline(never)]
     fn go_beyond(
@@ -225,6 +239,7 @@ impl Memo {
             self.notes[number] = self.new[index % NEW_FRAMES];
         }
         self.len = len;
+        self.has_guesses |= output.first_guess.is_some();
         if !(space.has_met_only_permanent_code() && self.aliases.is_empty()) {
             self.attach_aliases(kept, space);
         }

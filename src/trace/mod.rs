@@ -59,12 +59,12 @@ pub fn trace_from(context: &Context, skip: usize, ips: &mut [usize]) -> Trace {
     let mut output = Output { ips, len: 0, first_guess: None };
     let mut position = Position::of_context(context).filter(|_| skip == 0);
     if let Some(position) = &mut position {
-        let (len, end) = match run_fast(&space, position, &mut output) {
-            Stop::Outermost => (output.len, TraceEnd::Complete),
-            Stop::Full => (output.len, TraceEnd::BufferFull),
+        let end = match run_fast(&space, position, &mut output) {
+            Stop::Outermost => TraceEnd::Complete,
+            Stop::Full => TraceEnd::BufferFull,
             _ => return go_on_with_cursor(&space, context, Some(*position), skip, &mut output),
         };
-        return Trace { len, end, first_guess: None };
+        return output.finish(end);
     }
     go_on_with_cursor(&space, context, None, skip, &mut output)
 }
@@ -76,6 +76,12 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
+    #[inline(always)]
+    fn finish(&self, end: TraceEnd) -> Trace {
+        let first_guess = self.first_guess.filter(|&index| index < self.len);
+        Trace { len: self.len, end, first_guess }
+    }
+
     #[inline(always)]
     fn room(&mut self) -> &mut [usize] {
         self.ips.get_mut(self.len..).unwrap_or_default()
@@ -115,14 +121,7 @@ fn go_on_with_cursor(
             Err(Error::UnknownRegister(_)) if may_use_fast_loop => {
                 (may_use_fast_loop, output.len, output.first_guess) = (false, 0, None);
             }
-            result => {
-                let first_guess = output.first_guess.filter(|&index| index < output.len);
-                return Trace {
-                    len: output.len,
-                    end: result.unwrap_or_else(TraceEnd::Failed),
-                    first_guess,
-                };
-            }
+            result => return output.finish(result.unwrap_or_else(TraceEnd::Failed)),
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Core {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     /// In order, each with the part of the file that holds it.
     segments: Vec<(u64, std::ops::Range<usize>)>,
+    /// The executable mappings, in order.
+    executable: Vec<std::ops::Range<u64>>,
     threads: Vec<Thread>,
     modules: ModuleMap,
     signature_bits: u64,
@@ -73,6 +75,7 @@ impl Core {
             .map_err(|_| damaged("truncated in its list of segments"))?;
 
         let (mut segments, mut notes, mut is_truncated) = (Vec::new(), Notes::default(), false);
+        let mut code = Vec::new();
         for segment in headers {
             let (start, len) = segment.file_range(Le);
             let [start, end] =
@@ -80,6 +83,7 @@ impl Core {
             is_truncated |= ((end - start) as u64) < len;
             if segment.p_type(Le) == elf::PT_LOAD && Segments::has(segment, elf::PF_X) {
                 notes.executable.insert(segment.p_vaddr(Le));
+                code.push(Segments::memory_of(segment));
             }
             match segment.p_type(Le) {
                 elf::PT_LOAD if start < end => segments.push((segment.p_vaddr(Le), start..end)),
@@ -91,6 +95,7 @@ impl Core {
             return Err(damaged("truncated or damaged: it has no thread's registers"));
         }
         segments.sort_unstable_by_key(|&(address, _)| address);
+        code.sort_unstable_by_key(|range| range.start);
         let signature_bits = notes.signature_bits.unwrap_or(u64::MAX << 48);
         // By the headers, since memory that is missing from the file may have been readable.
         let is_readable = |address: u64| {
@@ -105,6 +110,7 @@ impl Core {
         let mut core = Self {
             bytes,
             segments,
+            executable: code,
             threads,
             modules: ModuleMap::default(),
             signature_bits,
@@ -183,6 +189,10 @@ impl AddressSpace for Core {
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
         self.modules.at(address).cloned()
+    }
+
+    fn is_executable(&self, address: u64) -> bool {
+        super::any_holds(&self.executable, address)
     }
 
     fn signature_bits(&self) -> u64 {

@@ -15,6 +15,8 @@ use crate::remote::{RemoteModule, discovery};
 #[derive(Default)]
 pub(super) struct Modules {
     pub map: ModuleMap,
+    /// The executable mappings, in order.
+    pub executable: Vec<Range<u64>>,
     /// A module that is still there keeps its file and its cached rules.
     by_key: HashMap<Key, RemoteModule>,
 }
@@ -34,8 +36,9 @@ impl Modules {
             let known = self.by_key.get(&key).filter(|module| !module.is_overwritten());
             by_key.extend(known.cloned().or_else(make).map(|module| (key, module)));
         };
-        let mut files = Vec::new();
+        let (mut files, mut executable) = (Vec::new(), Vec::new());
         for mapping in listing.split(|&byte| byte == b'\n').filter_map(Mapping::parse) {
+            executable.extend(mapping.is_executable.then(|| mapping.range.clone()));
             // Reading a device's memory can have effects.
             let is_device =
                 mapping.path.starts_with(b"/dev/") && !mapping.path.starts_with(b"/dev/shm/");
@@ -76,7 +79,7 @@ impl Modules {
                 }))
             });
         }
-        Self { map: ModuleMap::new(by_key.values().cloned().collect()), by_key }
+        Self { map: ModuleMap::new(by_key.values().cloned().collect()), executable, by_key }
     }
 }
 

@@ -193,6 +193,10 @@ impl AddressSpace for Process {
         self.modules.map.at(address).cloned()
     }
 
+    fn is_executable(&self, address: u64) -> bool {
+        super::any_holds(&self.modules.executable, address)
+    }
+
     fn signature_bits(&self) -> u64 {
         self.signature_bits
     }

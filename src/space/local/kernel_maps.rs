@@ -1,4 +1,4 @@
-//! What `/proc` says of a module's file.
+//! What `/proc` says of a mapping, and so of a module's file.
 //!
 //! Once the main thread has ended, the files under `/proc/self` are empty, and only those of
 //! another thread work. qemu translates only the former.
@@ -17,6 +17,7 @@ use crate::mappings::{Mapping, without_deleted};
 use crate::sys::{self, File, PAGE, Scratch};
 
 pub(super) const EXECUTABLE: [&CStr; 2] = [c"/proc/self/exe", c"/proc/thread-self/exe"];
+const MAPS: [&CStr; 2] = [c"/proc/self/maps", c"/proc/thread-self/maps"];
 
 /// The mapping that tells most about a module's file.
 pub(super) struct FileMapping {
@@ -37,7 +38,7 @@ pub(super) fn find(
     let data = segments.loads().filter(|load| Segments::has(load, PF_W));
     for load in data.chain(segments.loads()).filter(|load| load.p_filesz.get(Le) != 0) {
         let address = load.p_vaddr.get(Le).wrapping_add(bias);
-        for maps in [c"/proc/self/maps", c"/proc/thread-self/maps"] {
+        for maps in MAPS {
             match find_in(maps, address, path) {
                 Ok(Some(mapping)) if mapping.inode != 0 => return Ok(Some(mapping)),
                 Ok(Some(_)) => break,
@@ -50,6 +51,28 @@ pub(super) fn find(
 }
 
 fn find_in(maps: &CStr, address: u64, path: &mut [u8]) -> Result<Option<FileMapping>, Error> {
+    let found = with_mapping(maps, address, |mapping| {
+        let path_len = mapping.path.len();
+        *path.get_mut(path_len)? = 0;
+        path[..path_len].copy_from_slice(mapping.path);
+        Some(FileMapping { range: mapping.range, inode: mapping.inode, path_len })
+    });
+    found.map(Option::flatten)
+}
+
+/// The mapping that holds `address`, if it is executable.
+#[inline(never)]
+pub(super) fn executable_around(address: u64) -> Option<Range<u64>> {
+    let if_executable = |mapping: Mapping<'_>| mapping.is_executable.then_some(mapping.range);
+    MAPS.iter().find_map(|maps| with_mapping(maps, address, if_executable).ok()?)?
+}
+
+#[inline(always)]
+fn with_mapping<T>(
+    maps: &CStr,
+    address: u64,
+    use_mapping: impl FnOnce(Mapping<'_>) -> T,
+) -> Result<Option<T>, Error> {
     let (file, mut buffer, mut len) = (File::open(maps)?, Scratch::new()?, 0);
     loop {
         match file.read(&mut buffer[len..])? {
@@ -61,16 +84,8 @@ fn find_in(maps: &CStr, address: u64, path: &mut [u8]) -> Result<Option<FileMapp
         for line in buffer[..whole].split(|&byte| byte == b'\n') {
             if let Some(mapping) = Mapping::parse(line)
                 && mapping.range.contains(&address)
-                && mapping.path.len() < path.len()
             {
-                let path_len = mapping.path.len();
-                path[..path_len].copy_from_slice(mapping.path);
-                path[path_len] = 0;
-                return Ok(Some(FileMapping {
-                    range: mapping.range,
-                    inode: mapping.inode,
-                    path_len,
-                }));
+                return Ok(Some(use_mapping(mapping)));
             }
         }
         buffer.copy_within(whole..len, 0);

@@ -5,6 +5,7 @@
 mod access;
 mod damaged_heap;
 mod declared;
+mod executable;
 mod file;
 mod image;
 mod index_cache;
@@ -38,6 +39,7 @@ use crate::cache::{self, Alias, RuleCache};
 use crate::cfi::Table;
 use crate::elf::Segments;
 use crate::error::Error;
+use crate::instructions::Code;
 use crate::jit::registry;
 use crate::registers::Register;
 use crate::sys;
@@ -194,6 +196,17 @@ impl ThisProcess {
     }
 
     #[inline(never)]
+    fn code_window(&self, address: u64) -> Result<Window, Error> {
+        self.locate_code(address);
+        match self.latest_code.get() {
+            Some((code, _)) if (code.start()..code.end()).contains(&address) => Ok(code),
+            // A copy would take a system call for each instruction.
+            _ if self.access == Access::Copied => Err(Error::System(libc::EAGAIN)),
+            _ => Err(Error::NoModule(address)),
+        }
+    }
+
+    #[inline(never)]
     fn locate_other_code(&self, address: u64) -> Option<Image> {
         let image = modules::locate_image(address, self.access)?;
         let segment = image.code_at(address)?;
@@ -260,10 +273,19 @@ impl Space for ThisProcess {
         entry().is_some_and(|entry| address.wrapping_sub(entry) < super::ENTRY_REACH)
     }
 
+    #[inline(always)]
+    fn with_code<T>(
+        &self,
+        address: u64,
+        use_code: impl FnOnce(&Code<'_>) -> T,
+    ) -> Result<T, Error> {
+        let code = self.code_window(address)?;
+        Ok(use_code(&Code { range: code.start()..code.end(), read: &|address| code.read(address) }))
+    }
+
     #[inline(never)]
-    fn is_in_vdso(&self, address: u64) -> bool {
-        let header = |image: Image| Some(image.segments.header_address()?.wrapping_add(image.bias));
-        self.locate_code(address).and_then(header) == Some(program::Program::get().vdso)
+    fn is_executable(&self, address: u64) -> bool {
+        executable::holds(address)
     }
 
     #[inline(always)]

@@ -168,8 +168,10 @@ pub fn fixture_links(library: &Library) -> Vec<Link> {
 pub enum Tables {
     /// They have CFI: everything.
     Present,
-    /// They have only frame pointers: addresses, and registers only once a relay has saved them.
+    /// They have none, but their instructions tell as much.
     Absent,
+    /// They are generated, with frame pointers: addresses, and registers only once a relay has saved them.
+    Generated,
 }
 
 /// Checks that walks from `context`, with and without the cache, find exactly the shadow stack and
@@ -196,14 +198,15 @@ fn check_cursor(mut cursor: UnwindCursor<impl Space>, shadow: &[Relay], tables: 
             (relay.own.0, Ok(relay.own.1)),
             "at depth {depth}"
         );
-        let was_guessed = tables == Tables::Absent && comes_next;
-        assert_eq!(
-            cursor.found_by(),
-            if was_guessed { FoundBy::FramePointer } else { FoundBy::Cfi }
-        );
-        assert_eq!(cursor.is_guessed(), tables == Tables::Absent && depth + 1 < shadow.len());
+        let found_by = match tables {
+            Tables::Absent if comes_next => FoundBy::Instructions,
+            Tables::Generated if comes_next => FoundBy::FramePointer,
+            _ => FoundBy::Cfi,
+        };
+        assert_eq!(cursor.found_by(), found_by, "at depth {depth}");
+        assert_eq!(cursor.is_guessed(), tables != Tables::Present && depth + 1 < shadow.len());
         for (register, value) in relay.planted() {
-            let is_lost = was_guessed && register != native::FP;
+            let is_lost = found_by == FoundBy::FramePointer && register != native::FP;
             let expected = if is_lost { Err(Error::UnknownRegister(register)) } else { Ok(value) };
             assert_eq!(cursor.get_reg(register), expected, "{register} at depth {depth}");
         }

@@ -3,7 +3,6 @@
 pub mod chain;
 pub mod churn;
 pub mod eh_frame;
-pub mod excuses;
 pub mod fixture;
 pub mod plugin;
 pub mod process;
