@@ -180,7 +180,7 @@ impl<A: Arch> Sweep<A> {
             match self.depths.get(register) {
                 depth if saved.contains(register) => *shape.depths.get_mut(register) = depth,
                 0 => {}
-                _ if above_sp == Some(pushed_by_call::<A>()) => {}
+                _ if register == A::FP || above_sp == Some(pushed_by_call::<A>()) => {}
                 // gcc saves some registers only on the ways that need them.
                 _ => shape.unknown = shape.unknown.with(register),
             }

@@ -164,7 +164,8 @@ impl Position {
             None => return Err(Stop::OddFrame),
         };
         let caller = self.caller(Native::link(layout), |address| space.read(address).ok(), space);
-        let is_credible = |caller: &Self| credible::is_caller::<Native>(space, pc, caller.ip);
+        // A first check takes much stack, and is left to the cursor.
+        let is_credible = |caller: &Self| credible::has_passed(pc, caller.ip);
         *self = caller.filter(|it| rule.is_packed() || is_credible(it)).ok_or(Stop::OddFrame)?;
         Ok(note)
     }

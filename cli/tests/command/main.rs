@@ -7,6 +7,8 @@ mod live;
 mod logs;
 mod modules;
 mod released;
+#[cfg(target_arch = "x86_64")]
+mod runtimes;
 mod scene;
 mod snapshots;
 mod storage;
