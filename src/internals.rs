@@ -1,5 +1,5 @@
-//! The engine's parts, for this repository's fuzzers and benchmarks, and the uncached walk that its
-//! tests compare with. They may change at any time.
+//! The engine's parts, for this repository's C API, fuzzers and benchmarks, and the uncached walk
+//! that its tests compare with. They may change at any time.
 
 pub use crate::arch::{Arch, Row};
 pub use crate::cfi::{Bytes, FdeIndex, Table};
@@ -30,6 +30,12 @@ pub fn clear_rule_cache() {
 pub fn read_core(bytes: Vec<u8>, sysroot: &std::path::Path) -> Option<crate::remote::Core> {
     let search = crate::symbolize::SearchPaths::new().sysroot(sysroot);
     crate::remote::Core::parse("core".as_ref(), Box::new(bytes), None, &search).ok()
+}
+
+/// Where this kernel puts the signature of a return address, or the default if it signs none.
+#[cfg(feature = "remote")]
+pub fn native_signature_bits() -> u64 {
+    crate::remote::native_signature_bits()
 }
 
 /// The two rules for a row at an interrupted instruction.

@@ -39,6 +39,17 @@ use crate::Error;
 #[cfg(doc)]
 use crate::UnwindCursor;
 
+/// Where an aarch64 return address has its signature if addresses have 48 bits.
+const DEFAULT_SIGNATURE_BITS: u64 = u64::MAX << 48;
+
+/// Where this kernel puts the signature of a return address, or the default if it signs none.
+pub(crate) fn native_signature_bits() -> u64 {
+    match !crate::arch::machine::address_mask() {
+        0 => DEFAULT_SIGNATURE_BITS,
+        bits => bits,
+    }
+}
+
 /// The memory and the code of some process. Implement it to walk stacks from anywhere.
 /// Not signal-safe.
 pub trait AddressSpace {
@@ -54,7 +65,7 @@ pub trait AddressSpace {
     /// On aarch64, the bits of a return address that may hold a signature. The default suits
     /// addresses of 48 bits.
     fn signature_bits(&self) -> u64 {
-        u64::MAX << 48
+        DEFAULT_SIGNATURE_BITS
     }
 
     /// On aarch64, the length of an SVE vector in bytes. It is asked for only if a frame needs it

@@ -1,6 +1,6 @@
 //! A copy of one stack.
 
-use super::{AddressSpace, RemoteModule};
+use super::{AddressSpace, DEFAULT_SIGNATURE_BITS, RemoteModule};
 use crate::Error;
 
 /// A copy of part of a stack, as a perf event delivers it, and the modules that were loaded. A walk
@@ -17,7 +17,7 @@ impl<'a> Snapshot<'a> {
     /// `stack` was copied from `address` on. Where `modules` overlap, the later one counts.
     #[must_use]
     pub fn new(address: u64, stack: &'a [u8], modules: &'a [RemoteModule]) -> Self {
-        Self { address, stack, modules, signature_bits: u64::MAX << 48 }
+        Self { address, stack, modules, signature_bits: DEFAULT_SIGNATURE_BITS }
     }
 
     /// Sets its [`AddressSpace::signature_bits`], as to those of the process that it is from.

@@ -34,17 +34,6 @@ pub fn integer_register(number: c_int) -> Option<Register> {
     if number == 46 { Some(VG) } else { ALL[..33].get(number as usize).copied() }
 }
 
-/// Those of this kernel, or those for addresses of 48 bits if it signs nothing.
-pub fn signature_bits() -> u64 {
-    const KERNEL_BIT: u64 = 1 << 55;
-    let stripped: u64;
-    // SAFETY: This is xpaclri, which changes only x30.
-    unsafe {
-        std::arch::asm!("hint 7", inout("x30") !KERNEL_BIT => stripped, options(nomem, nostack))
-    };
-    if stripped == !KERNEL_BIT { u64::MAX << 48 } else { !(stripped | KERNEL_BIT) }
-}
-
 pub fn is_floating_point(number: c_int) -> bool {
     (64..96).contains(&number)
 }

@@ -28,11 +28,6 @@ pub fn integer_register(number: c_int) -> Option<Register> {
     if number == CFA { Some(x86_64::SP) } else { ALL.get(number as usize).copied() }
 }
 
-/// Return addresses are not signed.
-pub fn signature_bits() -> u64 {
-    0
-}
-
 /// No floating-point register outlives a call, and libunwind numbers none.
 pub fn is_floating_point(_: c_int) -> bool {
     false

@@ -91,7 +91,7 @@ impl Core {
             return Err(damaged("truncated or damaged: it has no thread's registers"));
         }
         segments.sort_unstable_by_key(|&(address, _)| address);
-        let signature_bits = notes.signature_bits.unwrap_or(u64::MAX << 48);
+        let signature_bits = notes.signature_bits.unwrap_or(super::DEFAULT_SIGNATURE_BITS);
         // By the headers, since memory that is missing from the file may have been readable.
         let is_readable = |address: u64| {
             headers.iter().any(|segment| {

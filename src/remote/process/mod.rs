@@ -63,10 +63,7 @@ impl Process {
             given_search: search.clone(),
             search: Arc::default(),
             modules,
-            signature_bits: match !crate::arch::machine::address_mask() {
-                0 => u64::MAX << 48,
-                own => own,
-            },
+            signature_bits: super::native_signature_bits(),
         };
         process.refresh()?;
         Ok(process)
