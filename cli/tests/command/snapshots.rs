@@ -1,11 +1,12 @@
 //! Copies of this process's own stack, walked as another's.
 
 use support::chain::{self, QSORT, SIGNAL};
+use support::eh_frame;
 use support::fixture::Library;
 use support::walk::Walk;
 use unwind_cursor::remote::{RemoteModule, Snapshot};
 use unwind_cursor::symbolize::{Binary, SearchPaths};
-use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, native, x86_64};
+use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, aarch64, native, x86_64};
 
 fn modules() -> Vec<RemoteModule> {
     let module = |line: &str| {
@@ -83,4 +84,50 @@ fn perf_registers_come_in_the_order_of_their_bits() {
         .map(|register| context.get_reg(register).ok());
     assert_eq!(values, [Some(1), Some(2), Some(3), Some(5), None]);
     assert!(Context::<x86_64::X86_64>::from_perf_registers(1 << 8, &[1]).is_none());
+}
+
+const CODE: std::ops::Range<u64> = 0x1000..0x2000;
+const STACK: u64 = 0x7000;
+
+/// aarch64 code whose every frame follows these CFI `instructions`.
+fn aarch64_module(instructions: &[u8]) -> [RemoteModule; 1] {
+    let mut section = eh_frame::section("z", CODE, instructions);
+    // The CIE names the return address's column, which is x30's whatever the host.
+    let column = section.windows(2).position(|pair| pair == [0x78, eh_frame::RA]).unwrap() + 1;
+    section[column] = 30;
+    [RemoteModule::from_eh_frame(CODE, 0x3000, section)]
+}
+
+/// The address and the stack pointer of the caller of a perf sample, which may have `vg`.
+fn caller_in(snapshot: Snapshot<'_>, vg: Option<u64>) -> Result<[u64; 2], Error> {
+    // sp, pc and vg, as <asm/perf_regs.h> numbers them.
+    let mask = 1 << 31 | 1 << 32 | u64::from(vg.is_some()) << 46;
+    let values = Vec::from_iter([STACK, CODE.start].into_iter().chain(vg));
+    let context = Context::<aarch64::Aarch64>::from_perf_registers(mask, &values).unwrap();
+    let mut cursor = UnwindCursor::remote(snapshot, &context);
+    assert!(cursor.step()? && !cursor.is_guessed());
+    Ok([cursor.get_reg(aarch64::PC)?, cursor.get_reg(aarch64::SP)?])
+}
+
+#[test]
+fn a_perf_samples_vg_gives_the_size_of_a_frame_with_vectors() {
+    // CFA = sp + 16 + 16 * VG, and x30 = *(CFA - 16)
+    let modules = aarch64_module(&[0x0f, 8, 0x8f, 16, 0x92, 46, 0, 0x40, 0x1e, 0x22, 0x9e, 2]);
+    let stack = Vec::from_iter((0x1100..0x1140u64).flat_map(u64::to_le_bytes));
+    let snapshot = Snapshot::new(STACK, &stack, &modules);
+    for vg in [2, 8] {
+        assert_eq!(caller_in(snapshot, Some(vg)), Ok([0x1100 + 2 * vg, STACK + 16 + 16 * vg]));
+    }
+    assert!(caller_in(snapshot, None).is_err());
+}
+
+#[test]
+fn a_snapshots_maker_says_which_bits_are_a_signature() {
+    // CFA = sp + 16, and x30 = *(CFA - 16), signed
+    let modules = aarch64_module(&[0x0c, 31, 16, 0x9e, 2, 0x2d]);
+    let stack = [0x002a_8000_0000_1100, 0].map(u64::to_le_bytes);
+    let snapshot = Snapshot::new(STACK, stack.as_flattened(), &modules);
+    let address = |snapshot| caller_in(snapshot, None).map(|[address, _]| address);
+    assert_eq!(address(snapshot), Ok(0x8000_0000_1100));
+    assert_eq!(address(snapshot.with_signature_bits(u64::MAX << 47)), Ok(0x1100));
 }
