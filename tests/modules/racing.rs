@@ -35,7 +35,7 @@ fn race(right: [impl AsRef<str>; 2], mut ask: impl FnMut(u64) -> Option<String>)
     // `phase` is odd while twin number `phase / 2 % 2` is loaded.
     let (address, phase, asked) = (AtomicU64::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
     let reload = || {
-        for round in 0..if process::emulator().is_some() { 300 } else { 2000 } {
+        for round in 0..if process::is_on_emulated_machine() { 300 } else { 2000 } {
             let plugin = Plugin::open(&twins[round % 2]);
             address.store(plugin.private_address(), SeqCst);
             phase.fetch_add(1, SeqCst);

@@ -212,7 +212,7 @@ fn real_kernel_debug_frame_serves_where_eh_frame_is_missing() {
     directory.run(
         "$CXX -O2 -g -fno-asynchronous-unwind-tables -fno-exceptions $FIXTURES/waiters.cpp -o whole; \
          objcopy --only-keep-debug whole app.debug; objcopy -S --add-gnu-debuglink=app.debug whole app; \
-         GOCACHE=$PWD/cache go build $FIXTURES/spin.go",
+         GOCACHE=$PWD/cache go build -o spin $FIXTURES/spin.go",
     );
     for program in ["whole", "app"] {
         let text = stack(&Target::asleep(directory.0.join(program), &["wait", "1"]), "").clean();

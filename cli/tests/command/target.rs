@@ -86,8 +86,15 @@ fn number(text: &str) -> u64 {
 
 /// Each frame's address and `registers`, by the command.
 pub fn ours(arguments: &str, registers: &[&str]) -> Stacks {
+    stacks_in(&document(arguments), registers)
+}
+
+fn document(arguments: &str) -> Value {
     let run = unwind("/".as_ref(), &format!("{arguments} --json --no-lines --registers"), "");
-    let document: Value = serde_json::from_str(&run.out).expect(&run.err);
+    serde_json::from_str(&run.out).expect(&run.err)
+}
+
+fn stacks_in(document: &Value, registers: &[&str]) -> Stacks {
     let stacks = document["stacks"].as_array().unwrap().iter().map(|stack| {
         assert_eq!(stack["cut_short"], Value::Null);
         assert_eq!([0, 1].map(|at| &stack["frames"][at]["interrupted"]), [true, false]);
@@ -160,10 +167,27 @@ pub fn by_gdb(arguments: &str, registers: &[&str]) -> Stacks {
 /// `[ours, eu-stack's, gdb's]`
 #[track_caller]
 pub fn assert_all_agree([own, eu_stack, gdb]: [String; 3]) {
-    let addresses = ours(&own, &[]);
+    let document = document(&own);
+    let (mut addresses, mut theirs) = (stacks_in(&document, &[]), by_eu_stack(&eu_stack));
     assert!(addresses.values().all(|frames| frames.len() > 3));
-    assert_eq!(addresses, by_eu_stack(&eu_stack));
-    assert_eq!(ours(&own, CALLEE_SAVED), by_gdb(&gdb, CALLEE_SAVED));
+    if cfg!(target_arch = "aarch64") {
+        // The signal trampoline has no CFI, and eu-stack goes astray there. gdb judges what is beyond.
+        cut_at_signal_frames(&mut addresses, &document);
+        cut_at_signal_frames(&mut theirs, &document);
+    }
+    assert_eq!(addresses, theirs);
+    assert_eq!(stacks_in(&document, CALLEE_SAVED), by_gdb(&gdb, CALLEE_SAVED));
+}
+
+/// Drops the frames that, by the `document`, are beyond a signal frame.
+fn cut_at_signal_frames(stacks: &mut Stacks, document: &Value) {
+    for stack in document["stacks"].as_array().unwrap() {
+        let callers = &stack["frames"].as_array().unwrap()[1..];
+        if let Some(at) = callers.iter().position(|frame| frame["interrupted"] == true) {
+            let id = stack["threads"][0]["id"].as_u64().unwrap();
+            stacks.entry(id).or_default().truncate(1 + at);
+        }
+    }
 }
 
 /// Programs of each kind, with the arguments that have them wait.
@@ -176,6 +200,6 @@ pub fn programs() -> Vec<(PathBuf, Vec<&'static str>)> {
         (waiters("-static"), vec!["wait", "2"]),
         (crate::victim(), vec!["wait", "thread"]),
         ("/usr/bin/python3".into(), vec!["-c", python]),
-        ("/usr/bin/bash".into(), vec!["-c", "f() { echo ready; read; }; for x in 1; do f; done"]),
+        ("/bin/bash".into(), vec!["-c", "f() { echo ready; read; }; for x in 1; do f; done"]),
     ]
 }

@@ -15,8 +15,6 @@ use unwind_cursor::profile::{Clock, Profiler};
 use unwind_cursor::symbolize::{Backtrace, Symbolizer};
 use unwind_cursor::{Module, UnwindCursor, crash, getcontext, proc_name, trace};
 
-const PAGE: usize = 4096;
-
 fn show_cursor() {
     let (mut cursor, mut name) = (UnwindCursor::new(&getcontext()), [0; 512]);
     loop {
@@ -169,9 +167,11 @@ fn move_code(address: u64, uses_memfd: bool) {
 }
 
 fn prepare(step: &str, library: &str, address: u64) {
+    // SAFETY: No memory is involved.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     match step.split_once('=').unwrap_or((step, "")) {
         // SAFETY: Without `MAP_FIXED`, the address is only a wish.
-        ("map-below", _) => unsafe { map_as_data(library, base_of(address) - PAGE, PAGE, 0) },
+        ("map-below", _) => unsafe { map_as_data(library, base_of(address) - page, page, 0) },
         ("map-whole", file) => {
             let len = std::fs::metadata(file).unwrap().len() as usize;
             // SAFETY: The kernel chooses the place.
@@ -179,9 +179,9 @@ fn prepare(step: &str, library: &str, address: u64) {
         }
         ("map-between", file) => {
             let hole = base_of(address) + (1 << 20);
-            assert!(address as usize > hole + PAGE);
+            assert!(address as usize > hole + page);
             // SAFETY: Nothing uses the padding between the library's headers and its code.
-            unsafe { map_as_data(file, hole, PAGE, MAP_FIXED) }
+            unsafe { map_as_data(file, hole, page, MAP_FIXED) }
         }
         ("move-code", to) => {
             move_code(address, to == "memfd");
