@@ -113,9 +113,10 @@ static void check_streaming_mode(unw_addr_space_t space, int is_streaming) {
     void *tracee = _UPT_create(child);
     unw_cursor_t cursor;
     CHECK(unw_init_remote(&cursor, space, tracee) == 0 && cursor_finds_callers(&cursor, shared->callers));
-    unw_fpreg_t zero = 0;
-    CHECK(_UPT_access_fpreg(space, UNW_AARCH64_V9, &zero, 1, tracee) == 0);
-    for (int at = 0; at < STREAMING_LENGTH; at++) CHECK(streaming.z[9][at] == !(is_streaming && at < 8));
+    unw_fpreg_t twos;
+    memset(&twos, 2, sizeof twos);
+    CHECK(_UPT_access_fpreg(space, UNW_AARCH64_V9, &twos, 1, tracee) == 0);
+    for (int at = 0; at < STREAMING_LENGTH; at++) CHECK(streaming.z[9][at] == (is_streaming && at < 8 ? 2 : 1));
     _UPT_destroy(tracee);
     kill(child, SIGKILL);
     streaming.size = 0;
