@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use support::fixture::{self, Library, Scratch, tool};
+use support::fixture::{self, Library, Mapping, Scratch, tool};
 use support::process::{self, succeed};
 use support::{chain, walk};
 use unwind_cursor::{Error, Module, UnwindCursor, getcontext, proc_name};
@@ -56,7 +56,7 @@ fn every_function_that_nm_lists_is_found_at_both_ends() {
     let bias = own - Module::containing(own).unwrap().relative_address(own);
     let mut names = std::collections::BTreeMap::<(u64, u64), Vec<&str>>::new();
     for line in listing.lines() {
-        if let [start, size, "t" | "T", name] = line.split(' ').collect::<Vec<_>>()[..] {
+        if let [start, size, "t" | "T" | "W", name] = line.split(' ').collect::<Vec<_>>()[..] {
             let [start, size] = [start, size].map(|hex| u64::from_str_radix(hex, 16).unwrap());
             names.entry((start, size)).or_default().push(name);
         }
@@ -152,6 +152,25 @@ fn a_library_opened_by_a_relative_path_is_found_from_another_directory() {
             Module::containing(private_address(&library)).unwrap().path(&mut [0; 4096]),
             Ok(&*path)
         );
+    });
+}
+
+/// The loaders that older linkers made have a gap of 2 MiB, which is where small libraries then go.
+#[test]
+fn libraries_between_the_loaders_segments_are_told_from_it() {
+    process::with_either_loader(|| {
+        // SAFETY: The name is a C string.
+        let in_loader = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__tls_get_addr".as_ptr()) };
+        let end = Module::containing(in_loader as u64).unwrap().range().end;
+        // The kernel takes the highest room first.
+        let pages = (0..1024).map(|_| Mapping::new(4096));
+        let _above: Vec<Mapping> = pages.take_while(|page| page.start >= end).collect();
+        let _libraries = ["early", "late"].map(|name| {
+            let library = Library::build("names.c", &format!("gcc -O0 -DPRIVATE={name}"));
+            assert_eq!(name_at(private_address(&library)), named(name, 0));
+            library
+        });
+        assert_eq!(name_at(in_loader as u64), named("__tls_get_addr", 0));
     });
 }
 

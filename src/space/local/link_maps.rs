@@ -80,6 +80,13 @@ pub(super) fn may_be_unloading(program: &Program) -> bool {
     program.debug == 0 || namespace_states(program).any(|state| state == RT_DELETE)
 }
 
+/// The loader's own bias, or zero.
+#[inline]
+pub(super) fn loader_bias(program: &Program) -> u64 {
+    // SAFETY: It is an `r_debug`, and every version has the field.
+    if program.debug == 0 { 0 } else { unsafe { field(program.debug, R_LDBASE) } }
+}
+
 /// Calls `visit` with each node, and whether it came with the program, until that returns false.
 /// `None` if the list changed meanwhile, or is damaged.
 #[inline(always)]
@@ -91,9 +98,8 @@ pub(super) fn visit(
     if program.debug == 0 {
         return None;
     }
-    // SAFETY: It is an `r_debug`, and every version has both fields.
-    let (mut address, loader) =
-        unsafe { (field(program.debug, R_MAP), field(program.debug, R_LDBASE)) };
+    // SAFETY: It is an `r_debug`, and every version has the field.
+    let (mut address, loader) = (unsafe { field(program.debug, R_MAP) }, loader_bias(program));
     // `dlopen` appends to the list, so the nodes up to the loader's own came with the program.
     let (memory, mut previous, mut is_permanent) = (Memory::default(), 0, loader != 0);
     for _ in 0..MAX_LIBRARIES {
@@ -124,8 +130,7 @@ pub(super) fn came_with_program(program: &Program, link_map: u64) -> bool {
     let mut is_found = false;
     visit(program, Access::InPlace, |node, is_permanent| {
         is_found = is_permanent && node.address == link_map;
-        // SAFETY: There is a list, so this is an `r_debug`.
-        !is_found && is_permanent && node.bias != unsafe { field(program.debug, R_LDBASE) }
+        !is_found && is_permanent && node.bias != loader_bias(program)
     });
     is_found
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use object::LittleEndian as Le;
 use object::elf::ELFMAG;
 
 use super::access::Access;
@@ -10,6 +11,7 @@ use super::link_maps::{self, LinkMap};
 use super::memory::Memory;
 use super::program::Program;
 use crate::arch::machine;
+use crate::elf::{self, Segments, Source};
 use crate::sys::{self, PAGE};
 
 /// A search for an ELF header covers 256 MiB.
@@ -88,12 +90,19 @@ fn search_hints(address: u64, access: Access) -> Option<Listing> {
 #[inline(never)]
 fn search_list(program: &Program, address: u64, access: Access) -> Option<Listing> {
     const ATTEMPTS: usize = 4;
+    let loader = link_maps::loader_bias(program);
+    if loader != 0 && is_in_loader(loader, address) {
+        return listing_of_loader(program, loader);
+    }
     let mut nearest = Nearest::default();
     let is_whole = (0..ATTEMPTS).any(|_| {
         nearest = Nearest::default();
         let consider = |node: &LinkMap, _| {
-            link_maps::note_hint(node);
-            nearest.consider(node, address);
+            // The program, which is first, and the loader are known to lie elsewhere.
+            if node.previous != 0 && (loader == 0 || node.bias != loader) {
+                link_maps::note_hint(node);
+                nearest.consider(node, address);
+            }
             true
         };
         link_maps::visit(program, access, consider).is_some()
@@ -116,6 +125,31 @@ fn search_list(program: &Program, address: u64, access: Access) -> Option<Listin
     Some(listing(header_of(&below, access)?, below.address))
 }
 
+/// The kernel leaves the gap between the loader's segments free. Older linkers made that 2 MiB, and
+/// it is then the first place with room for a small library.
+#[inline(never)]
+fn is_in_loader(bias: u64, address: u64) -> bool {
+    /// More than any loader takes, with its gaps.
+    const REACH: u64 = 16 << 20;
+    let in_file = address.wrapping_sub(bias);
+    let holds = |memory: &dyn Source| {
+        let header = elf::header(memory, bias)?;
+        let segments = Segments::read(memory, header, bias.wrapping_add(header.e_phoff.get(Le)))?;
+        Some(segments.loads().any(|load| Segments::memory_of(load).contains(&in_file)))
+    };
+    in_file < REACH && Access::InPlace.with_source(holds) == Some(true)
+}
+
+#[inline(never)]
+fn listing_of_loader(program: &Program, bias: u64) -> Option<Listing> {
+    let mut found = None;
+    link_maps::visit(program, Access::InPlace, |node, _| {
+        found = (node.bias == bias).then(|| listing(bias, node.address));
+        found.is_none()
+    });
+    found
+}
+
 /// The libraries whose dynamic sections are nearest to an address, on either side. A node says
 /// nothing else about where its library lies.
 #[derive(Default)]
@@ -126,10 +160,6 @@ struct Nearest {
 
 impl Nearest {
     fn consider(&mut self, node: &LinkMap, address: u64) {
-        // The first is the program, which is known to lie elsewhere.
-        if node.previous == 0 {
-            return;
-        }
         if node.dynamic > address {
             if self.above.is_none_or(|nearest| node.dynamic < nearest.dynamic) {
                 self.above = Some(*node);

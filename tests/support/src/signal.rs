@@ -86,6 +86,7 @@ pub fn on_alternate_stack(size: usize, body: impl FnOnce(&mut libc::ucontext_t))
 }
 
 /// Runs `body` on a fiber that `makecontext` sets up on `stack`, and gives it the suspended caller.
+#[cfg(target_env = "gnu")]
 pub fn on_fiber(stack: &Mapping, body: impl FnOnce(&libc::ucontext_t)) {
     extern "C" fn start() {
         call_body(0, std::ptr::null_mut(), std::ptr::null_mut());
@@ -101,6 +102,12 @@ pub fn on_fiber(stack: &Mapping, body: impl FnOnce(&libc::ucontext_t)) {
         libc::makecontext(&mut fiber, start, 0);
         with_body(|_| body(&*caller), || assert_eq!(libc::swapcontext(caller, &fiber), 0));
     }
+}
+
+/// Fails the test.
+#[cfg(target_env = "musl")]
+pub fn on_fiber(_: &Mapping, _: impl FnOnce(&libc::ucontext_t)) {
+    panic!("musl has no makecontext");
 }
 
 /// Runs `body` on a new thread whose stack is this memory.
@@ -138,7 +145,7 @@ impl Timer {
         unsafe {
             let (mut event, mut timer): (libc::sigevent, _) = std::mem::zeroed();
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
-            event.sigev_notify_thread_id = libc::gettid();
+            event.sigev_notify_thread_id = libc::syscall(libc::SYS_gettid) as c_int;
             assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
             assert_eq!(libc::timer_settime(timer, 0, &times, std::ptr::null_mut()), 0);
             Self(timer)
