@@ -265,8 +265,9 @@ pub(crate) fn interrupted_sp(ucontext: &libc::ucontext_t) -> usize {
 /// `ucontext` must be in a writable copy of that frame.
 #[cfg(any(feature = "crash", feature = "profile"))]
 pub(crate) unsafe fn note_moved_signal_frame(ucontext: *mut libc::ucontext_t, distance: isize) {
+    // It follows the registers. For musl, the `libc` crate does not name it `fpregs`.
     // SAFETY: The caller vouches for it.
-    let state = unsafe { &mut (*ucontext).uc_mcontext.fpregs };
+    let state = unsafe { &mut *(&raw mut (*ucontext).uc_mcontext.gregs).add(1).cast::<*mut u8>() };
     if !state.is_null() {
         *state = state.wrapping_byte_offset(distance);
     }

@@ -1,14 +1,13 @@
 //! Gives each new thread an alternate stack, by standing in for `pthread_create`.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 type Start = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 type Create =
     unsafe extern "C" fn(*mut libc::pthread_t, *const c_void, Start, *mut c_void) -> c_int;
 
 /// Has the crash handler report a stack overflow on every thread, also on those that C or C++ code
-/// starts. Write it once, among the items of a dynamically linked program.
+/// starts. Write it once, among the items of a program. With glibc, that must be linked dynamically.
 ///
 /// It defines `pthread_create`, as the C library's and a call of
 /// [`install_alternate_stack`](crate::crash::install_alternate_stack). Not signal-safe.
@@ -41,14 +40,33 @@ pub unsafe fn __create_thread(
     start: *const c_void,
     argument: *mut c_void,
 ) -> c_int {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: The symbol is a `pthread_create`, and the caller vouches for the arguments.
-    unsafe {
-        if NEXT.load(Relaxed) == 0 {
-            NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr()) as usize, Relaxed);
-        }
-        __create_thread_with(NEXT.load(Relaxed) as _, thread, attributes, start, argument)
+    // SAFETY: That is a `pthread_create` or null, and the caller vouches for the arguments.
+    unsafe { __create_thread_with(next_pthread_create(), thread, attributes, start, argument) }
+}
+
+#[cfg(not(all(target_env = "musl", target_feature = "crt-static")))]
+fn next_pthread_create() -> *const c_void {
+    use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    if NEXT.load(Relaxed).is_null() {
+        // SAFETY: It only reads the name.
+        NEXT.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr()) }, Relaxed);
     }
+    NEXT.load(Relaxed)
+}
+
+/// `dlsym` finds nothing in a static program. musl's `pthread_create` is a weak alias of this.
+#[cfg(all(target_env = "musl", target_feature = "crt-static"))]
+fn next_pthread_create() -> *const c_void {
+    unsafe extern "C" {
+        fn __pthread_create(
+            thread: *mut libc::pthread_t,
+            attributes: *const c_void,
+            start: Start,
+            argument: *mut c_void,
+        ) -> c_int;
+    }
+    __pthread_create as *const c_void
 }
 
 /// For a `pthread_create` in another module than this code. Only that module can look up the `next`.

@@ -154,8 +154,9 @@ fn block_at(descriptor: u64, offset: u64) -> Option<(Range<u64>, u64)> {
 
 #[cold]
 fn find_block(descriptor: u64) -> Option<(Range<u64>, u64)> {
-    /// Both libraries keep the pair well within this many bytes.
-    const SEARCHED: u64 = 2048;
+    /// The pair is well within this many bytes. musl's descriptor has only 200, and the main thread's
+    /// lies among the program's variables.
+    const SEARCHED: u64 = if cfg!(target_env = "musl") { 160 } else { 2048 };
     if BLOCK_OFFSET.load(Relaxed) != 0 || THREAD_WITHOUT_BLOCK.load(Relaxed) == descriptor {
         return None;
     }

@@ -47,7 +47,7 @@ pub fn tasks() -> Vec<Box<dyn Fn(usize) + Send>> {
             let thread = std::thread::spawn(|| _ = black_box(vec![0; 10]));
             for _ in 0..3 {
                 // SAFETY: The thread has not been joined.
-                unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGPROF) };
+                unsafe { libc::pthread_kill(thread.as_pthread_t() as _, libc::SIGPROF) };
                 std::thread::yield_now();
             }
             thread.join().unwrap();

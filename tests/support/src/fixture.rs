@@ -1,6 +1,6 @@
 //! Builds the C and C++ fixtures from source, and loads them.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -138,18 +138,27 @@ impl Library {
 
     /// Loads a library, with lazy binding.
     pub fn open(path: &Path) -> Self {
-        Self::open_in(libc::LM_ID_BASE, path)
+        // SAFETY: The name is a C string, and the fixtures' constructors are harmless.
+        Self::open_by(path, |name| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) })
     }
 
     /// Loads a library into a list of its own.
+    #[cfg(target_env = "gnu")]
     pub fn open_in_new_namespace(path: &Path) -> Self {
-        Self::open_in(libc::LM_ID_NEWLM, path)
+        // SAFETY: As for `open`.
+        Self::open_by(path, |name| unsafe {
+            libc::dlmopen(libc::LM_ID_NEWLM, name.as_ptr(), libc::RTLD_LAZY)
+        })
     }
 
-    fn open_in(namespace: libc::Lmid_t, path: &Path) -> Self {
-        let name = CString::new(path.as_os_str().as_bytes()).unwrap();
-        // SAFETY: The fixtures' constructors are harmless.
-        let handle = unsafe { libc::dlmopen(namespace, name.as_ptr(), libc::RTLD_LAZY) };
+    /// Fails the test.
+    #[cfg(target_env = "musl")]
+    pub fn open_in_new_namespace(_: &Path) -> Self {
+        panic!("musl has no dlmopen");
+    }
+
+    fn open_by(path: &Path, open: impl FnOnce(&CStr) -> *mut c_void) -> Self {
+        let handle = open(&CString::new(path.as_os_str().as_bytes()).unwrap());
         assert!(!handle.is_null(), "cannot load {}", path.display());
         Self(handle)
     }
