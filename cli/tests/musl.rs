@@ -1,7 +1,7 @@
 //! Stacks that lead through musl, which has no unwind tables.
 //!
-//! Each build of the command looks at a C program. The tests of `libc_user` are compiled everywhere,
-//! for the linters, and are tests only under `tests/musl`.
+//! Each build of the command looks at a C program. The other functions are compiled everywhere, for the
+//! linters, and are tests only under `tests/musl`.
 #![cfg(target_arch = "x86_64")]
 #![cfg_attr(not(target_env = "musl"), allow(dead_code))]
 
@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use support::chain::{self, QSORT, SIGNAL};
 use support::fixture::{self, Scratch};
-use support::process::succeed;
+use support::process::{self, succeed};
+use unwind_cursor::TraceEnd;
 
 const UNWIND: &str = env!("CARGO_BIN_EXE_unwind");
 const SLEEPERS: [&str; 4] = ["in_nanosleep", "in_read", "in_pthread_cond_wait", "in_pthread_join"];
@@ -224,4 +226,40 @@ fn a_profile_inside_debians_musl_reaches_its_root() {
 #[cfg_attr(target_env = "musl", test)]
 fn a_profile_inside_rusts_own_musl_reaches_its_root() {
     check_profile(&forms()[2]);
+}
+
+/// That takes the bounds of the thread's stack, from musl's record of it.
+#[cfg_attr(target_env = "musl", test)]
+fn real_kernel_a_warm_trace_on_a_thread_makes_no_system_call() {
+    let status_after = |traces: usize| {
+        process::forked(|| {
+            chain::run(&[QSORT, SIGNAL], |_| {
+                for number in 0..=traces {
+                    if number == traces {
+                        process::forbid_all();
+                    }
+                    assert_eq!(unwind_cursor::trace(&mut [0; 128]).end, TraceEnd::Complete);
+                }
+                // SAFETY: This is a forked child.
+                unsafe { libc::_exit(0) }
+            });
+            false
+        })
+    };
+    process::isolated(|| {
+        assert_eq!(status_after(0) & 0x7f, libc::SIGSYS, "the filter catches a cold trace");
+        assert_eq!(status_after(2), 0);
+    });
+}
+
+#[cfg_attr(target_env = "musl", test)]
+fn preloaded_names_need_no_descriptor() {
+    process::isolated(|| {
+        unwind_cursor::preload_names();
+        // SAFETY: The kernel only reads the limit, and this process is the test's own.
+        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+        let name = unwind_cursor::proc_name(libc::qsort as *const () as u64, &mut [0; 16])
+            .map(|name| name.to_string());
+        assert_eq!(name.as_deref(), Ok("qsort"));
+    });
 }
