@@ -107,6 +107,16 @@ impl ElfFile {
         Segments(&self.object.segments)
     }
 
+    /// Nothing else tells a static PIE from a library.
+    #[cfg(feature = "remote")]
+    pub fn is_marked_as_pie(&self) -> bool {
+        use object::elf::{DF_1_PIE, DT_FLAGS_1};
+        use object::read::elf::{Dyn, ProgramHeader};
+        let entries = |segment: &crate::elf::Segment| segment.dynamic(Le, self.bytes()).ok()?;
+        let mut entries = self.segments().0.iter().filter_map(entries).flatten();
+        entries.any(|entry| entry.d_tag(Le) == DT_FLAGS_1 && entry.d_val(Le) & DF_1_PIE.0 != 0)
+    }
+
     pub fn damage(&self, part: &str, cause: impl fmt::Display) -> FileError {
         FileError::damaged(&self.path, part, cause)
     }

@@ -294,10 +294,13 @@ impl RemoteModule {
         let Ok(file) = self.file() else { return false };
         let is_loader =
             self.path().file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"));
-        let is_program =
-            file.header().e_type.get(Le) == ET_EXEC || file.segments().find(PT_INTERP).is_some();
+        let is_program = || {
+            file.header().e_type.get(Le) == ET_EXEC
+                || file.segments().find(PT_INTERP).is_some()
+                || file.is_marked_as_pie()
+        };
         let distance = self.relative_address(address).wrapping_sub(file.header().e_entry.get(Le));
-        (is_loader || is_program) && distance < crate::space::ENTRY_REACH
+        distance < crate::space::ENTRY_REACH && (is_loader || is_program())
     }
 }
 
