@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use support::chain::{self, QSORT, SIGNAL};
+use support::chain::{self, QSORT, SIGNAL, SIGNAL_ON_ALTERNATE_STACK};
 use support::fixture::{self, Scratch};
 use support::process::{self, succeed};
-use unwind_cursor::TraceEnd;
+use support::walk;
+use unwind_cursor::{TraceEnd, UnwindCursor, getcontext};
 
 const UNWIND: &str = env!("CARGO_BIN_EXE_unwind");
 const SLEEPERS: [&str; 4] = ["in_nanosleep", "in_read", "in_pthread_cond_wait", "in_pthread_join"];
@@ -48,6 +49,11 @@ impl<'a> Stack<'a> {
         self.0.iter().map(|line| name(line).trim_start_matches("libc_user::")).collect()
     }
 
+    /// That of the frame which has so many `outer` ones.
+    fn name_inside(&self, outer: usize) -> Option<&'a str> {
+        self.names().into_iter().nth_back(outer)
+    }
+
     /// Each frame's address in its file.
     fn places(&self) -> Vec<&'a str> {
         let place = |line: &'a str| line.rsplit_once('+').unwrap().1.split(']').next().unwrap();
@@ -62,8 +68,8 @@ impl<'a> Stack<'a> {
 
     #[track_caller]
     fn assert_reaches_main(&self) {
-        let names = self.names();
-        assert!(names.contains(&"main") && names.ends_with(&["_start"]), "{self:#?}");
+        // Outside it are `libc_start_main_stage2` and `_start`.
+        assert_eq!(self.name_inside(2), Some("main"), "{self:#?}");
     }
 }
 
@@ -117,7 +123,7 @@ fn assert_whole(text: &str, outer: usize) {
     assert_eq!(stacks.len(), 1 + SLEEPERS.len(), "{text}");
     stacks[0].assert_reaches_main();
     for sleeper in SLEEPERS {
-        let is_its = |stack: &&Stack| stack.names().iter().rev().nth(outer) == Some(&sleeper);
+        let is_its = |stack: &&Stack| stack.name_inside(outer) == Some(sleeper);
         assert_eq!(stacks.iter().filter(is_its).count(), 1, "{sleeper}\n{text}");
     }
 }
@@ -182,7 +188,8 @@ fn the_overflow_of_a_c_thread_is_reported() {
     for program in forms() {
         let text = report(&program, "overflow", libc::SIGSEGV);
         assert!(text.contains("(stack overflow)"), "{text}");
-        Stack::all_in(&text)[0].assert_has(&["start", "__clone"]);
+        let own = text.split("\n\n").find(|part| part.starts_with("Thread ")).unwrap();
+        assert_eq!(Stack::all_in(own)[0].name_inside(3), Some("overflow"), "{text}");
     }
 }
 
@@ -208,7 +215,7 @@ fn check_profile(program: &Path) {
         100.0 * weights.sum::<f64>() / stacks.iter().map(|(_, weight)| weight).sum::<f64>()
     };
     let rooted = share(&|stack| {
-        stack.starts_with("_start;")
+        stack.split(';').nth(2) == Some("main")
             && stack.contains(";libc_user::main;libc_user::act;libc_user::profile")
     });
     println!("figure: {rooted:.2}% of the samples of {} reach their root", program.display());
@@ -226,6 +233,28 @@ fn a_profile_inside_debians_musl_reaches_its_root() {
 #[cfg_attr(target_env = "musl", test)]
 fn a_profile_inside_rusts_own_musl_reaches_its_root() {
     check_profile(&forms()[2]);
+}
+
+#[cfg_attr(target_env = "musl", test)]
+fn walks_through_callbacks_and_signals_match_the_shadow_stack() {
+    let rust = chain::rust_links();
+    let links = [QSORT, rust[1], SIGNAL, rust[2], SIGNAL_ON_ALTERNATE_STACK, QSORT];
+    let check = |shadow: &[chain::Relay]| {
+        for _cold_and_warm in 0..2 {
+            let mut cursor = UnwindCursor::new(&getcontext());
+            for relay in shadow.iter().rev() {
+                while (cursor.ip(), cursor.sp()) != relay.own {
+                    assert_eq!(cursor.step(), Ok(true), "at {}", walk::place(cursor.ip()));
+                }
+                for (register, value) in relay.planted() {
+                    assert_eq!(cursor.get_reg(register), Ok(value), "{register}");
+                }
+            }
+        }
+        assert_eq!(walk::agreed(&getcontext()).end, TraceEnd::Complete);
+    };
+    // A panic cannot unwind through musl, and would end the other tests too.
+    process::isolated(|| _ = chain::run(&links, check));
 }
 
 /// That takes the bounds of the thread's stack, from musl's record of it.
