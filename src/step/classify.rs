@@ -3,7 +3,7 @@
 use super::jumping::is_jumping;
 use super::pack::{pack, pack_shape};
 use super::stub;
-use crate::arch::{Arch, RegisterRule, Role, Row, Rule};
+use crate::arch::{Arch, CfaRule, RegisterRule, Role, Row, Rule};
 use crate::cfi::Table;
 use crate::error::Error;
 use crate::instructions;
@@ -64,7 +64,10 @@ fn read_table<A: Arch, S: Space>(
 ) -> Result<(Rule, Rule), Error> {
     let mut row = Row::<A>::default();
     let procedure = super::row::fill(&mut row, pc, table, space)?;
-    *may_be_planted = row.is_signal_frame || procedure.end == pc.address;
+    // No frame in a call is empty. The `.debug_frame` that musl generates for its assembly says so of
+    // `__clone`, where a thread's stack ends.
+    let is_empty = !pc.is_exact && row.cfa == CfaRule::Offset { base: A::SP, offset: 0 };
+    *may_be_planted = row.is_signal_frame || procedure.end == pc.address || is_empty;
     Ok(match row.registers[row.return_address.index()] {
         RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
         _ if row.is_signal_frame => (Rule::UNPACKED, Rule::UNPACKED),
