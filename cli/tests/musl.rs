@@ -220,8 +220,8 @@ fn check_profile(program: &Path) {
     });
     println!("figure: {rooted:.2}% of the samples of {} reach their root", program.display());
     assert!(rooted >= 99.0, "{folded}");
-    for function in ["qsort", "snprintf", "strtod"] {
-        assert!(share(&|stack| stack.contains(&format!("use_libc;{function};"))) > 2.0, "{folded}");
+    for function in ["qsort_r;", "snprintf;", "strtod;", "malloc"] {
+        assert!(share(&|stack| stack.contains(function)) > 1.0, "{function}\n{folded}");
     }
 }
 

@@ -76,7 +76,8 @@ fn use_libc(round: u32) {
     const LEN: usize = 32;
     // SAFETY: Each block has room for the texts, which end with zeros.
     unsafe {
-        let [texts, copy] = [0; 2].map(|_| libc::malloc(TEXTS * LEN + round as usize % 5000));
+        let texts = libc::malloc(TEXTS * LEN + round as usize % 5000);
+        let copy = libc::malloc(TEXTS * LEN);
         for index in 0..TEXTS {
             let text = texts.byte_add(index * LEN).cast();
             libc::snprintf(text, LEN, c"%.9g".as_ptr(), f64::from(round) / (index % 7 + 3) as f64);
