@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let count = data.len() / size_of::<ElfSymbol>();
     let Ok((symbols, _)) = object::slice_from_bytes::<ElfSymbol>(data, count) else { return };
     let mut words = vec![0; SymbolIndex::words_to_build(symbols, data)];
-    SymbolIndex::build(symbols, data, 0, &mut words);
+    SymbolIndex::build(symbols, data, &|index| Some(u64::from(index) << 8), 0, &mut words);
     let index = SymbolIndex::built(&words).expect("it has just been built");
     for symbol in symbols {
         let (start, size) = (symbol.st_value.get(Le), symbol.st_size.get(Le));

@@ -4,14 +4,16 @@
 
 mod dynamic;
 mod identity;
+mod procedures;
 mod segments;
 mod source;
 pub(crate) mod symbols;
 
 pub(crate) use dynamic::{dynamic_symbols, dynamic_value};
 pub(crate) use identity::{BuildId, Identity, header_digest};
+pub(crate) use procedures::code_end;
 pub(crate) use segments::{Segment, Segments};
-pub(crate) use source::{Copies, Read, Source};
+pub(crate) use source::{Copies, Read, Source, read_from};
 
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, SectionHeader64};
@@ -84,4 +86,9 @@ pub(crate) fn build_id_in(
         .desc();
     let offset = id.as_ptr().addr().wrapping_sub(bytes.as_ptr().addr()) as u64;
     (!id.is_empty()).then_some((at.wrapping_add(offset), id))
+}
+
+/// What a section of `stored` bytes may inflate to. Real ones grow less than twentyfold.
+pub(crate) fn inflation_limit(stored: usize) -> u64 {
+    (stored as u64).saturating_mul(256).clamp(16 << 20, 4 << 30)
 }

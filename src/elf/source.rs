@@ -52,3 +52,12 @@ impl Source for Copies<'_> {
         Some(copy)
     }
 }
+
+/// A [`Read`] of a file that is in memory.
+pub(crate) fn read_from(file: &[u8]) -> impl Fn(u64, &mut [u8]) -> Result<(), Error> {
+    move |offset, buffer| {
+        let stored = Source::bytes(&file, offset, buffer.len() as u64);
+        buffer.copy_from_slice(stored.ok_or(Error::UnreadableMemory(offset))?);
+        Ok(())
+    }
+}

@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use object::LittleEndian as Le;
-use object::elf::{self, Sym64};
+use object::elf;
 
 use super::Sections;
+use super::procedures::{Census, is_label, is_procedure, marks_code, rank};
+pub use super::procedures::{CodeEnd, ElfSymbol};
 use super::source::Read;
 use crate::error::Error;
 use crate::sort::{self, sort_by_low_half};
-
-/// An entry of an ELF symbol table.
-pub type ElfSymbol = Sym64<Le>;
 
 /// A procedure's name and where it lies, in file addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,20 +21,35 @@ pub struct Symbol<'a> {
     pub start: u64,
     /// Zero where assembly gave none.
     pub size: u64,
+    /// For one without a size: whether the table has no room for another procedure between its
+    /// start and the address that was asked about.
+    pub is_sole_candidate: bool,
 }
 
 impl<'a> Symbol<'a> {
-    /// Its name is the C string with which `strings` begin.
-    fn new(strings: &'a [u8], start: u64, size: u64) -> Option<Self> {
+    /// Its name is the C string with which `strings` begin, without a version: `memcpy`, not
+    /// `memcpy@@GLIBC_2.14`.
+    fn new(strings: &'a [u8], start: u64, size: u64, is_sole_candidate: bool) -> Option<Self> {
         let name = std::ffi::CStr::from_bytes_until_nul(strings).ok()?.to_bytes();
-        (!name.is_empty()).then_some(Self { name, start, size })
+        let name = name.split(|&byte| byte == b'@').next()?;
+        (!name.is_empty()).then_some(Self { name, start, size, is_sole_candidate })
     }
 
     /// Whether a symbol that [`SymbolIndex::find`] gave truly holds `address`. One without a size
-    /// reaches as far as its FDE does, and past that lies a stranger.
+    /// reaches as far as its FDE does, and past that lies a stranger. `fde_start` is for the FDE
+    /// that covers an address.
     #[inline]
-    pub(crate) fn reaches(&self, address: u64, fde_start: impl FnOnce() -> Option<u64>) -> bool {
-        self.size != 0 || address == self.start || fde_start().is_some_and(|fde| fde <= self.start)
+    pub(crate) fn reaches(
+        &self,
+        address: u64,
+        mut fde_start: impl FnMut(u64) -> Option<u64>,
+    ) -> bool {
+        self.size != 0
+            || address == self.start
+            || match fde_start(address) {
+                Some(fde) => fde <= self.start,
+                None => self.is_sole_candidate && fde_start(self.start).is_none(),
+            }
     }
 }
 
@@ -64,6 +78,7 @@ impl SymbolTable {
     pub fn scan<'a>(
         &self,
         read: Read<'_>,
+        code_end: CodeEnd<'_>,
         address: u64,
         buffer: &'a mut [u8],
     ) -> Result<Option<Symbol<'a>>, Error> {
@@ -79,14 +94,23 @@ impl SymbolTable {
             let mut name = [0; 4];
             read_name(symbol, &mut name).map(|_| rank(symbol, &name))
         };
-        let mut best: Option<ElfSymbol> = None;
+        let is_kept = |symbol: &ElfSymbol| {
+            let mut name = [0; 2];
+            !is_label(symbol)
+                || (read_name(symbol, &mut name).is_ok() && marks_code(symbol, &name, code_end))
+        };
+        let (mut best, mut census) = (None::<ElfSymbol>, Census::default());
         let piece = buffer.len() - buffer.len() % size_of::<ElfSymbol>();
         for start in self.symbols.clone().step_by(piece) {
             let bytes = &mut buffer[..piece.min((self.symbols.end - start) as usize)];
             read(start, bytes)?;
             let symbols: &[ElfSymbol] = object::slice_from_all_bytes(bytes).unwrap_or_default();
             for symbol in symbols {
-                if !is_procedure(symbol) || symbol.st_value.get(Le) > address {
+                if !is_procedure(symbol) {
+                    continue;
+                }
+                census.add(symbol);
+                if symbol.st_value.get(Le) > address {
                     continue;
                 }
                 let is_better = match &best {
@@ -96,7 +120,7 @@ impl SymbolTable {
                     Some(best) => nearness(symbol) > nearness(best),
                     None => true,
                 };
-                if is_better {
+                if is_better && is_kept(symbol) {
                     best = Some(*symbol);
                 }
             }
@@ -104,7 +128,9 @@ impl SymbolTable {
         match best {
             Some(best) if covers(&best) || best.st_size.get(Le) == 0 => {
                 let len = read_name(&best, buffer)?;
-                Ok(Symbol::new(&buffer[..len], best.st_value.get(Le), best.st_size.get(Le)))
+                let (start, size) = (best.st_value.get(Le), best.st_size.get(Le));
+                let is_sole = size == 0 && address - start < census.room(&best, code_end).into();
+                Ok(Symbol::new(&buffer[..len], start, size, is_sole))
             }
             _ => Ok(None),
         }
@@ -117,7 +143,8 @@ impl SymbolTable {
 /// base, count | start and enclosing entry, for each | size and name, for each | the strings
 /// ```
 ///
-/// Each pair shares a word. Starts are offsets from `base`, and rise.
+/// Each pair shares a word. Starts are offsets from `base`, and rise. A symbol without a size has
+/// [`SIZELESS`] plus its [room](Census::room) in that place.
 #[derive(Clone, Copy)]
 pub struct SymbolIndex<'a> {
     base: u64,
@@ -127,6 +154,7 @@ pub struct SymbolIndex<'a> {
 }
 
 const HEADER_WORDS: usize = 2;
+const SIZELESS: u32 = 1 << 31;
 const NOT_ENCLOSED: u32 = u32::MAX;
 
 fn pair(low: u32, high: u32) -> u64 {
@@ -135,27 +163,6 @@ fn pair(low: u32, high: u32) -> u64 {
 
 fn halves(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
-}
-
-fn is_procedure(symbol: &ElfSymbol) -> bool {
-    // Assembly often gives a procedure a size and no type.
-    let is_code = match symbol.st_type() {
-        elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-        elf::STT_NOTYPE => symbol.st_size.get(Le) != 0,
-        _ => false,
-    };
-    is_code
-        && symbol.st_name.get(Le) != 0
-        && !matches!(symbol.st_shndx.get(Le), elf::SHN_UNDEF | elf::SHN_ABS)
-}
-
-/// Of the names for one address, the one that people know has the lowest rank: `malloc`, not
-/// `__libc_malloc`.
-fn rank(symbol: &ElfSymbol, name: &[u8]) -> (bool, bool, bool, usize) {
-    let underscores = name.iter().take(4).take_while(|&&byte| byte == b'_').count();
-    // On aarch64, BOLT gives the marker `$x` the size of the function that it marks.
-    let has_no_type = symbol.st_type() == elf::STT_NOTYPE;
-    (symbol.st_size.get(Le) == 0, has_no_type, symbol.st_bind() == elf::STB_LOCAL, underscores)
 }
 
 impl<'a> SymbolIndex<'a> {
@@ -167,13 +174,25 @@ impl<'a> SymbolIndex<'a> {
 
     /// Indexes, in zeroed `words`, the procedures that begin less than 4 GiB above `base`.
     #[inline(never)]
-    pub fn build(symbols: &[ElfSymbol], strings: &[u8], base: u64, words: &mut [u64]) {
+    pub fn build(
+        symbols: &[ElfSymbol],
+        strings: &[u8],
+        code_end: CodeEnd<'_>,
+        base: u64,
+        words: &mut [u64],
+    ) {
+        let name_of =
+            |symbol: &ElfSymbol| strings.get(symbol.st_name.get(Le) as usize..).unwrap_or_default();
+        let mut census = Census::default();
         let (header, body) = words.split_at_mut(HEADER_WORDS);
         let mut found = 0;
         for (number, symbol) in
             (0..=u32::MAX).zip(symbols).filter(|(_, symbol)| is_procedure(symbol))
         {
-            if let Ok(start) = symbol.st_value.get(Le).wrapping_sub(base).try_into() {
+            census.add(symbol);
+            if let Ok(start) = symbol.st_value.get(Le).wrapping_sub(base).try_into()
+                && (!is_label(symbol) || marks_code(symbol, name_of(symbol), code_end))
+            {
                 body[found] = pair(start, number);
                 found += 1;
             }
@@ -181,10 +200,7 @@ impl<'a> SymbolIndex<'a> {
         sort_by_low_half(body, found);
 
         let symbol_of = |word: u64| &symbols[halves(word).1 as usize];
-        let rank_of = |word: u64| {
-            let symbol = symbol_of(word);
-            rank(symbol, strings.get(symbol.st_name.get(Le) as usize..).unwrap_or_default())
-        };
+        let rank_of = |word: u64| rank(symbol_of(word), name_of(symbol_of(word)));
         let mut count = 0;
         for next in 0..found {
             if count == 0 || halves(body[count - 1]).0 != halves(body[next]).0 {
@@ -199,8 +215,11 @@ impl<'a> SymbolIndex<'a> {
         let (details, rest) = rest.split_at_mut(count);
         for entry in 0..count {
             let (start, symbol) = (halves(places[entry]).0, symbol_of(places[entry]));
-            details[entry] =
-                pair(symbol.st_size.get(Le).try_into().unwrap_or(u32::MAX), symbol.st_name.get(Le));
+            let size = match symbol.st_size.get(Le) {
+                0 => SIZELESS + census.room(symbol, code_end),
+                size => size.min((SIZELESS - 1).into()) as u32,
+            };
+            details[entry] = pair(size, symbol.st_name.get(Le));
             let earlier = SymbolIndex { base, places: &places[..entry], details, strings };
             let enclosing = entry.checked_sub(1).and_then(|last| earlier.covering(last, start));
             places[entry] = pair(start, enclosing.map_or(NOT_ENCLOSED, |entry| entry as u32));
@@ -227,10 +246,12 @@ impl<'a> SymbolIndex<'a> {
             self.places.partition_point(|&place| halves(place).0 <= offset).checked_sub(1)?;
         let entry = self
             .covering(nearest, offset)
-            .or((halves(self.details[nearest]).0 == 0).then_some(nearest))?;
+            .or((halves(self.details[nearest]).0 >= SIZELESS).then_some(nearest))?;
         let (size, name) = halves(self.details[entry]);
         let start = self.base.wrapping_add(halves(self.places[entry]).0.into());
-        Symbol::new(self.strings.get(name as usize..)?, start, size.into())
+        let is_sole = size.checked_sub(SIZELESS).is_some_and(|room| address - start < room.into());
+        let size = if size < SIZELESS { size.into() } else { 0 };
+        Symbol::new(self.strings.get(name as usize..)?, start, size, is_sole)
     }
 
     /// The address of a symbol with this name. It reads them all.
@@ -251,7 +272,9 @@ impl<'a> SymbolIndex<'a> {
     fn covering(&self, mut entry: usize, offset: u32) -> Option<usize> {
         loop {
             let (start, enclosing) = halves(*self.places.get(entry)?);
-            if offset - start < halves(self.details[entry]).0 {
+            if ((offset - start).saturating_add(1)..SIZELESS)
+                .contains(&halves(self.details[entry]).0)
+            {
                 return Some(entry);
             }
             entry = enclosing as usize;
@@ -270,20 +293,16 @@ mod tests {
             [(1, 0x100, 0x40), (7, 0x110, 0x10), (13, 0x200, 8), (21, 0x200, 8), (27, 0x300, 0)];
         let mut file = Vec::new();
         for (name, start, size) in entries {
-            let global_function = [0x12, 0, 1, 0];
+            let function = [if name == 7 { 0x02 } else { 0x12 }, 0, 1, 0];
             file.extend(
-                [
-                    &name.to_le_bytes()[..],
-                    &global_function,
-                    &start.to_le_bytes(),
-                    &size.to_le_bytes(),
-                ]
-                .concat(),
+                [&name.to_le_bytes()[..], &function, &start.to_le_bytes(), &size.to_le_bytes()]
+                    .concat(),
             );
         }
         let symbols: &[ElfSymbol] = object::slice_from_all_bytes(&file).unwrap();
         let mut words = vec![0; SymbolIndex::words_to_build(symbols, strings)];
-        SymbolIndex::build(symbols, strings, 0, &mut words);
+        let code_end = &|_| Some(0x310);
+        SymbolIndex::build(symbols, strings, code_end, 0, &mut words);
         let index = SymbolIndex::built(&words).unwrap();
         let name_at = |address| index.find(address).map(|symbol| symbol.name);
         assert_eq!(
@@ -298,7 +317,7 @@ mod tests {
             Ok(())
         };
         for address in 0..0x320 {
-            assert_eq!(table.scan(&read, address, &mut [0; 50]), Ok(index.find(address)));
+            assert_eq!(table.scan(&read, code_end, address, &mut [0; 50]), Ok(index.find(address)));
         }
     }
 }

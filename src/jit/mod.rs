@@ -15,8 +15,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod anchor;
 mod blocks;
-mod record;
+pub(crate) mod record;
 #[allow(unsafe_code)]
 pub(crate) mod registry;
 

@@ -22,7 +22,7 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Both must be in the order of their addresses.
-    pub(super) fn encode(fdes: &[LoneFde], names: &[(Range<u64>, String)]) -> Vec<u64> {
+    pub fn encode(fdes: &[LoneFde], names: &[(Range<u64>, String)]) -> Vec<u64> {
         let (mut words, mut bytes) =
             (vec![fdes.len() as u64, names.len() as u64], Vec::<u8>::new());
         let mut span = |piece: &[u8]| {

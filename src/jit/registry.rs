@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use super::RegistrationError;
 use super::blocks::Blocks;
 use super::record::Record;
+use super::{RegistrationError, anchor};
 use crate::cache::Alias;
 use crate::cache::local::ALIASES;
 use crate::cfi::Table;
@@ -23,10 +23,21 @@ const STRIPES: usize = 16;
 
 type Links = [AtomicPtr<Node>; LEVELS];
 
+/// Other processes read this and the nodes: see [`anchor`].
+#[repr(C)]
+struct Anchor {
+    mark: [u8; 16],
+    /// Tells it from a copy.
+    itself: &'static Anchor,
+    node_words: usize,
+    head: Links,
+}
+
 /// The words of its [`Record`] follow it.
 #[repr(C)]
 struct Node {
-    code: Range<u64>,
+    start: u64,
+    end: u64,
     record_words: usize,
     next: Links,
     alias: Option<Alias>,
@@ -34,7 +45,12 @@ struct Node {
 
 const NODE_WORDS: usize = size_of::<Node>() / 8;
 
-static HEAD: Links = [const { AtomicPtr::new(null_mut()) }; LEVELS];
+static ANCHOR: Anchor = Anchor {
+    mark: anchor::MARK,
+    itself: &ANCHOR,
+    node_words: NODE_WORDS,
+    head: [const { AtomicPtr::new(null_mut()) }; LEVELS],
+};
 static READERS: Readers<STRIPES> = Readers::new();
 static WRITER: LazyLock<Mutex<Writer>> = LazyLock::new(Mutex::default);
 
@@ -96,13 +112,13 @@ unsafe fn descend(
     address: u64,
     mut visit: impl FnMut(usize, &'static AtomicPtr<Node>),
 ) -> *mut Node {
-    let (mut links, mut last) = (&HEAD, null_mut());
+    let (mut links, mut last) = (&ANCHOR.head, null_mut());
     for level in (0..LEVELS).rev() {
         loop {
             let next = links[level].load(Acquire);
             // SAFETY: No node that the caller can reach is freed.
             match unsafe { next.as_ref() } {
-                Some(node) if node.code.start <= address => (links, last) = (&node.next, next),
+                Some(node) if node.start <= address => (links, last) = (&node.next, next),
                 _ => break,
             }
         }
@@ -114,27 +130,27 @@ unsafe fn descend(
 /// The registered code that holds `address`.
 #[inline(never)]
 pub(crate) fn find(address: u64) -> Option<Found> {
-    if HEAD[0].load(Relaxed).is_null() {
+    if ANCHOR.head[0].load(Relaxed).is_null() {
         return None;
     }
     let reading = READERS.enter(bucket(sys::thread_descriptor(), STRIPES));
     // SAFETY: This is counted as a reader.
     unsafe {
         let node = descend(address, |_, _| ());
-        node.as_ref()?.code.contains(&address).then_some(Found { node, address, _reading: reading })
+        (address < node.as_ref()?.end).then_some(Found { node, address, _reading: reading })
     }
 }
 
 /// Waits for other writers, never for a walker.
 pub(super) fn insert(code: Range<u64>, record: &[u64]) -> Result<(), RegistrationError> {
     let mut writer = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut links = [&HEAD[0]; LEVELS];
+    let mut links = [&ANCHOR.head[0]; LEVELS];
     if let Some(other) =
         // SAFETY: This is the writer.
         unsafe { descend(code.end - 1, |level, link| links[level] = link).as_ref() }
-        && other.code.end > code.start
+        && other.end > code.start
     {
-        return Err(RegistrationError::Overlap(other.code.clone()));
+        return Err(RegistrationError::Overlap(other.start..other.end));
     }
     let block =
         writer.blocks.allocate(NODE_WORDS + record.len()).or(Err(RegistrationError::NoMemory))?;
@@ -146,7 +162,13 @@ pub(super) fn insert(code: Range<u64>, record: &[u64]) -> Result<(), Registratio
         (ALIASES.allocate(code.clone()), links.map(|link| AtomicPtr::new(link.load(Relaxed))));
     // SAFETY: The block is ours, and has room for both.
     unsafe {
-        node.write(Node { code, record_words: record.len(), next, alias });
+        node.write(Node {
+            start: code.start,
+            end: code.end,
+            record_words: record.len(),
+            next,
+            alias,
+        });
         node.add(1).cast::<u64>().copy_from(record.as_ptr(), record.len());
     }
     links.iter().take(height).for_each(|link| link.store(node, Release));
@@ -156,7 +178,7 @@ pub(super) fn insert(code: Range<u64>, record: &[u64]) -> Result<(), Registratio
 /// Takes out the code that was inserted with this `start`.
 pub(super) fn remove(start: u64) {
     let mut writer = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut links = HEAD.each_ref();
+    let mut links = ANCHOR.head.each_ref();
     if let Some(before) = start.checked_sub(1) {
         // SAFETY: This is the writer.
         unsafe { descend(before, |level, link| links[level] = link) };

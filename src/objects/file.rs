@@ -15,13 +15,8 @@ use super::frames::Frames;
 use super::object::{Backing, Object, open_regular};
 use super::sharing::get_or_build;
 use crate::cfi::Table;
-use crate::elf::Segments;
+use crate::elf::{Segments, inflation_limit};
 use crate::sys::FileStamp;
-
-/// What a section of `stored` bytes may inflate to. Real ones grow less than twentyfold.
-fn inflation_limit(stored: usize) -> u64 {
-    (stored as u64).saturating_mul(256).clamp(16 << 20, 4 << 30)
-}
 
 /// An ELF file of any architecture. It is cheap to clone.
 #[derive(Clone)]

@@ -9,6 +9,7 @@ mod debug_frame;
 mod error;
 mod file;
 mod frames;
+pub(crate) mod generated;
 mod names;
 mod object;
 pub(crate) mod search;

@@ -7,8 +7,7 @@ use super::error::FileError;
 use super::file::ElfFile;
 use super::sharing::get_or_build;
 use crate::elf::symbols::{ElfSymbol, Symbol, SymbolIndex, SymbolTable};
-use crate::elf::{Sections, Source};
-use crate::error::Error;
+use crate::elf::{Sections, code_end, read_from};
 
 /// It only says which objects to ask. The indexes are theirs.
 pub(crate) struct Names {
@@ -25,18 +24,17 @@ struct Symbols<'a> {
 }
 
 impl<'a> Symbols<'a> {
+    fn with_sections<T>(self, body: impl FnOnce(Sections<'_>) -> T) -> T {
+        let read = read_from(self.file.bytes());
+        body(Sections::new(&self.file.object.header, &read))
+    }
+
     fn entries_and_strings(self) -> Option<(&'a [ElfSymbol], &'a [u8])> {
         self.file.check_intact().ok()?;
-        let bytes = self.file.bytes();
-        let read = |offset: u64, buffer: &mut [u8]| {
-            let stored = bytes.bytes(offset, buffer.len() as u64);
-            buffer.copy_from_slice(stored.ok_or(Error::UnreadableMemory(offset))?);
-            Ok(())
-        };
         let kind = if self.is_dynamic { SHT_DYNSYM } else { SHT_SYMTAB };
-        let table = SymbolTable::in_file(Sections::new(&self.file.object.header, &read), kind)?;
+        let table = self.with_sections(|sections| SymbolTable::in_file(sections, kind))?;
         let [symbols, strings] = [table.symbols, table.strings]
-            .map(|part| bytes.get(part.start as usize..part.end as usize));
+            .map(|part| self.file.bytes().get(part.start as usize..part.end as usize));
         Some((object::slice_from_all_bytes(symbols?).ok()?, strings?))
     }
 
@@ -44,7 +42,14 @@ impl<'a> Symbols<'a> {
         let build = || {
             let (symbols, strings) = self.entries_and_strings().unwrap_or_default();
             let mut words = vec![0; SymbolIndex::words_to_build(symbols, strings)];
-            SymbolIndex::build(symbols, strings, self.file.segments().extent().start, &mut words);
+            let end = |index: u16| self.with_sections(|sections| code_end(sections, index));
+            SymbolIndex::build(
+                symbols,
+                strings,
+                &end,
+                self.file.segments().extent().start,
+                &mut words,
+            );
             words
         };
         let words =
@@ -67,10 +72,13 @@ impl Names {
 
     /// The procedure that holds `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
-        let fde_start = || Some(self.file.eh_frame(0)?.procedure(address).ok()?.start);
+        let fde_start = |address: u64| Some(self.file.eh_frame(0)?.procedure(address).ok()?.start);
         let mut found = self.tables().filter_map(|table| table.index()?.find(address));
-        let symbol = found.find(|symbol| symbol.reaches(address, fde_start))?;
-        Some(Symbol { name: unversioned(symbol.name), ..symbol })
+        let first = found.next()?;
+        // MiniDebugInfo leaves out what is exported.
+        let other =
+            if first.size == 0 { found.find(|other| other.start > first.start) } else { None };
+        Some(other.unwrap_or(first)).filter(|symbol| symbol.reaches(address, fde_start))
     }
 
     /// The addresses of the symbols with this name.
@@ -88,9 +96,4 @@ impl Names {
         addresses.dedup();
         addresses
     }
-}
-
-/// `memcpy`, not `memcpy@@GLIBC_2.14`.
-fn unversioned(name: &[u8]) -> &[u8] {
-    name.split(|&byte| byte == b'@').next().unwrap_or(name)
 }

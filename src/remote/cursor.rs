@@ -51,7 +51,14 @@ impl<S: AddressSpace + Clone, A: Architecture> UnwindCursor<Remote<S>, A> {
     /// [`ip`](Self::ip) in it.
     pub fn proc_name<'a>(&self, buffer: &'a mut [u8]) -> Result<ProcName<'a>, Error> {
         let address = self.lookup_address();
-        self.module().map_err(|_| Error::NoName(address))?.name_for(address, self.ip(), buffer)
+        match self.module() {
+            Ok(module) if !module.is_generated() => module.name_for(address, self.ip(), buffer),
+            _ => {
+                let (start, name) =
+                    self.space().generated_name(address).ok_or(Error::NoName(address))?;
+                Ok(ProcName::copied(&name, self.ip().wrapping_sub(start), buffer))
+            }
+        }
     }
 }
 

@@ -19,6 +19,7 @@
 mod core_file;
 mod cursor;
 mod discovery;
+mod generated;
 mod module;
 mod module_map;
 mod placement;
@@ -69,6 +70,12 @@ pub trait AddressSpace {
         false
     }
 
+    /// The start and the name of the generated procedure that holds `address`. It is asked for
+    /// code that no file holds. The default knows of none.
+    fn generated_name(&self, _address: u64) -> Option<(u64, Vec<u8>)> {
+        None
+    }
+
     /// On aarch64, the bits of a return address that may hold a signature. The default suits
     /// addresses of 48 bits.
     fn signature_bits(&self) -> u64 {
@@ -89,6 +96,10 @@ impl<S: AddressSpace + ?Sized> AddressSpace for &S {
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
         S::module_at(self, address)
+    }
+
+    fn generated_name(&self, address: u64) -> Option<(u64, Vec<u8>)> {
+        S::generated_name(self, address)
     }
 
     fn is_executable(&self, address: u64) -> bool {

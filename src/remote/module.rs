@@ -23,6 +23,8 @@ static ALIASES: Aliases = Aliases::new();
 /// The tables that have been copied from some process's memory, for want of the file.
 static COPIED_FRAMES: Registry<Identity, Frames> = Registry::new();
 
+const GENERATED: &str = "[generated]";
+
 /// Code at some addresses, with its unwind tables and names. These are read when first needed, and
 /// shared with every other module that has the same file. Not signal-safe.
 #[derive(Clone)]
@@ -120,8 +122,7 @@ impl RemoteModule {
     /// `address`.
     #[must_use]
     pub fn from_eh_frame(code: Range<u64>, address: u64, eh_frame: Vec<u8>) -> Self {
-        let (name, frames) =
-            (Path::new("[generated]"), Frames::indexed(address, eh_frame, code.start));
+        let (name, frames) = (Path::new(GENERATED), Frames::indexed(address, eh_frame, code.start));
         let module =
             Self::new(Description::new(vec![code], 0, Binary::new(name, None), Arc::default()));
         module.0.copied_frames.get_or_init(|| Some(Arc::new(frames)));
@@ -181,6 +182,11 @@ impl RemoteModule {
         self.file().map(|file| Binary::opened(self.path(), file)).map_err(Clone::clone)
     }
 
+    /// Whether it is code without a file, as from [`from_eh_frame`](Self::from_eh_frame).
+    pub fn is_generated(&self) -> bool {
+        self.path() == Path::new(GENERATED)
+    }
+
     /// False if the file was taken for its path alone, with no build ID to check it by.
     pub fn is_checked(&self) -> bool {
         self.0.description.is_checked
@@ -210,6 +216,26 @@ impl RemoteModule {
             self.relative_address(ip).wrapping_sub(symbol.start),
             buffer,
         ))
+    }
+
+    /// Those of the symbols with this name, in its own file.
+    pub(super) fn addresses_of(&self, name: &[u8]) -> Vec<u64> {
+        let names = self.intact_file().map(|file| Names::new(file.clone(), None, &mut Vec::new()));
+        let in_file = names.map(|names| names.addresses_of(name)).unwrap_or_default();
+        in_file.iter().map(|address| address.wrapping_add(self.0.description.bias)).collect()
+    }
+
+    /// Its writable segments, as far as they come from the file.
+    pub(super) fn data(&self) -> Vec<Range<u64>> {
+        let bias = self.0.description.bias;
+        let data = self.segments().loads().filter(|load| Segments::has(load, PF_W));
+        data.map(Segments::range_of)
+            .map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias))
+            .collect()
+    }
+
+    fn segments(&self) -> Segments<'_> {
+        self.file().map_or(Segments(&self.0.description.segments), ElfFile::segments)
     }
 
     fn file(&self) -> Result<&ElfFile, &FileError> {
@@ -292,9 +318,8 @@ impl RemoteModule {
 
     /// The executable segment that holds `address`, with its bytes if the file is at hand.
     pub(super) fn code_at(&self, address: u64) -> Option<(Range<u64>, Option<&[u8]>)> {
-        let (Description { bias, segments, .. }, file) = (&self.0.description, self.intact_file());
-        let segments = file.map_or(Segments(segments), ElfFile::segments);
-        let load = segments.load_at(self.relative_address(address), PF_X)?;
+        let (bias, file) = (&self.0.description.bias, self.intact_file());
+        let load = self.segments().load_at(self.relative_address(address), PF_X)?;
         let Range { start, end } = Segments::range_of(load);
         let offset = load.p_offset.get(Le) as usize;
         let bytes = file.and_then(|file| file.bytes().get(offset..)?.get(..(end - start) as usize));

@@ -6,7 +6,7 @@ use std::fmt;
 use super::SourceFrame;
 use super::sources::Sources;
 use crate::Module;
-use crate::objects::{Binary, BinaryKey, FileError, SearchPaths};
+use crate::objects::{Binary, BinaryKey, FileError, SearchPaths, generated};
 
 /// Resolves addresses, and keeps what it has read of each file. Symbolizers share what they have
 /// read of the same contents. Not signal-safe.
@@ -120,5 +120,14 @@ impl fmt::Debug for Symbolizer {
 
 /// What a walk knows of an address: generated code has names too.
 pub(super) fn loaded_name(address: u64) -> Vec<SourceFrame> {
-    crate::proc_name(address, &mut vec![0; 4096]).into_iter().map(SourceFrame::from).collect()
+    if let Ok(name) = crate::proc_name(address, &mut vec![0; 4096]) {
+        return vec![name.into()];
+    }
+    let is_generated = Module::containing(address).is_err();
+    let found = is_generated.then(|| generated::local::name_at(address)).flatten();
+    Vec::from_iter(found.map(|(start, name)| SourceFrame {
+        symbol: Some(String::from_utf8_lossy(&name).into()),
+        offset: Some(address - start),
+        ..SourceFrame::default()
+    }))
 }

@@ -43,7 +43,14 @@ impl<'a> Names<'a> {
 
     fn look_up(&mut self, frame: &Frame) -> Option<Named> {
         let address = frame.lookup_address();
-        let module = self.space.module_at(address)?;
+        let Some(module) = self.space.module_at(address).filter(|module| !module.is_generated())
+        else {
+            let (start, name) = self.space.generated_name(address)?;
+            let mut call = SourceFrame::default();
+            call.symbol = Some(String::from_utf8_lossy(&name).into());
+            call.offset = Some(frame.ip.wrapping_sub(start));
+            return Some(Named { shown: vec![call.to_string()], calls: vec![call], module: None });
+        };
         self.check(&module);
         let mut calls = match &mut self.symbolizer {
             Some(symbolizer) => {

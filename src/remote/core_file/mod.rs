@@ -4,17 +4,19 @@ mod modules;
 mod notes;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::LittleEndian as Le;
 use object::elf;
 use object::read::elf::{FileHeader, ProgramHeader};
 
+use super::generated::{Generated, GeneratedIn};
 use super::module_map::ModuleMap;
 use super::{AddressSpace, RemoteModule, Thread};
 use crate::Error;
 use crate::elf::Segments;
+use crate::objects::generated::PerfMap;
 use crate::objects::{ElfFile, FileError, FileErrorKind, SearchPaths, check_magic, map};
 use notes::Notes;
 
@@ -27,6 +29,9 @@ pub struct Core {
     executable: Vec<std::ops::Range<u64>>,
     threads: Vec<Thread>,
     modules: ModuleMap,
+    generated: Generated,
+    /// The root under which the process had its map of generated code, and its ID.
+    perf_map: Option<(PathBuf, u32)>,
     signature_bits: u64,
     is_truncated: bool,
     cause: Option<String>,
@@ -113,6 +118,8 @@ impl Core {
             executable: code,
             threads,
             modules: ModuleMap::default(),
+            generated: Generated::default(),
+            perf_map: notes.process.map(|process| (search.in_sysroot("/".as_ref()), process)),
             signature_bits,
             is_truncated,
             cause,
@@ -148,6 +155,10 @@ impl Core {
         let module = module.ok_or_else(|| file.is_another(format!("none is at {address:#x}")))?;
         *module = module.with_file(&file)?;
         Ok(())
+    }
+
+    fn generated(&self) -> GeneratedIn<'_> {
+        GeneratedIn { generated: &self.generated, space: self, files: self.modules() }
     }
 
     /// Whether the file ends too soon. What it still holds can be read.
@@ -188,7 +199,13 @@ impl AddressSpace for Core {
     }
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
-        self.modules.at(address).cloned()
+        self.modules.at(address).cloned().or_else(|| self.generated().module_at(address))
+    }
+
+    fn generated_name(&self, address: u64) -> Option<(u64, Vec<u8>)> {
+        let perf_map =
+            || self.perf_map.clone().map(|(root, id)| PerfMap::under(root, &id.to_string()));
+        self.generated().name_at(address, perf_map)
     }
 
     fn is_executable(&self, address: u64) -> bool {

@@ -15,7 +15,7 @@ pub(super) struct Notes {
     pub signature_bits: Option<u64>,
     /// The starts of the segments that are executable. gdb leaves most of them out.
     pub executable: std::collections::HashSet<u64>,
-    process: Option<u32>,
+    pub process: Option<u32>,
     /// The first thread's `siginfo_t`. gdb writes one after each thread.
     signal_info: Vec<u8>,
     auxiliary: Vec<u8>,

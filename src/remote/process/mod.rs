@@ -17,9 +17,11 @@ use std::{fmt, io};
 pub use error::ProcessError;
 pub use stopped::Stopped;
 
+use super::generated::{Generated, GeneratedIn};
 use super::{AddressSpace, RemoteModule};
 use crate::Error;
 use crate::objects::SearchPaths;
+use crate::objects::generated::PerfMap;
 use crate::objects::search::path_of;
 use crate::sys::{self, PAGE};
 
@@ -43,6 +45,7 @@ pub struct Process {
     /// With the places inside its root added.
     search: Arc<SearchPaths>,
     modules: maps::Modules,
+    generated: Generated,
     signature_bits: u64,
 }
 
@@ -63,6 +66,7 @@ impl Process {
             given_search: search.clone(),
             search: Arc::default(),
             modules,
+            generated: Generated::default(),
             signature_bits: super::native_signature_bits(),
         };
         process.refresh()?;
@@ -93,6 +97,7 @@ impl Process {
     /// Forgets the memory that it has read, and lists the modules anew.
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
         self.pages.get_mut().clear();
+        self.generated = Generated::default();
         // The process may have executed another program, or changed its root.
         let listing;
         (self.live_thread, self.program, listing) = read_maps(self.id)?;
@@ -104,6 +109,10 @@ impl Process {
         // They are the modules' headers, which no walk needs.
         self.pages.get_mut().clear();
         Ok(())
+    }
+
+    fn generated(&self) -> GeneratedIn<'_> {
+        GeneratedIn { generated: &self.generated, space: self, files: self.modules() }
     }
 
     fn copy(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
@@ -187,7 +196,11 @@ impl AddressSpace for Process {
     }
 
     fn module_at(&self, address: u64) -> Option<RemoteModule> {
-        self.modules.map.at(address).cloned()
+        self.modules.map.at(address).cloned().or_else(|| self.generated().module_at(address))
+    }
+
+    fn generated_name(&self, address: u64) -> Option<(u64, Vec<u8>)> {
+        self.generated().name_at(address, || PerfMap::of_live(&self.live_thread.to_string()))
     }
 
     fn is_executable(&self, address: u64) -> bool {

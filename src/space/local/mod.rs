@@ -4,7 +4,9 @@
 
 mod access;
 mod damaged_heap;
+mod debug_file;
 mod declared;
+mod embedded;
 mod executable;
 mod file;
 mod image;

@@ -1,19 +1,22 @@
-//! Finds a module's symbols: all of them in its file, or else the exported ones in memory.
+//! Finds a module's symbols: all of them in its file or its debug file, or else the exported ones.
 
-use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+use object::LittleEndian as Le;
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB, SectionType};
 
 use super::access::Access;
 use super::file::{self, ModuleFile};
 use super::index_cache::{Index, IndexCache};
 use super::modules::LoadedModule;
 use super::tables::HeldTable;
-use crate::elf::symbols::{Symbol, SymbolIndex, SymbolTable};
-use crate::elf::{self, Identity, Read};
+use super::{debug_file, embedded};
+use crate::elf::symbols::{CodeEnd, ElfSymbol, Symbol, SymbolIndex, SymbolTable};
+use crate::elf::{self, Identity, Read, Sections};
 use crate::error::Error;
 use crate::jit::registry;
 use crate::sys::{self, Pages, Scratch};
 
 static INDEXES: IndexCache = IndexCache::new();
+const NO_SYMBOLS: SymbolTable = SymbolTable { symbols: 0..0, strings: 0..0 };
 
 /// Takes a procedure's name and its first address.
 pub(crate) type Found<'a> = &'a mut dyn FnMut(&[u8], u64);
@@ -80,16 +83,24 @@ impl Query<'_> {
         file: &ModuleFile,
         identity: Option<Identity>,
     ) -> Result<(), Error> {
-        let table = file.with_sections(|sections| {
-            let table = SymbolTable::in_file(sections, SHT_SYMTAB)
-                .or_else(|| SymbolTable::in_file(sections, SHT_DYNSYM))?;
-            // A size that the file does not have must cost no memory.
-            (table.symbols.end.max(table.strings.end) <= file.file.stamp().ok()?.size)
-                .then_some(table)
-        });
-        match table {
-            Some(table) => self.answer_from_table(&table, Some(file), identity),
-            None => self.answer_from_memory(identity),
+        if let Some(table) = table_in(file, SHT_SYMTAB) {
+            return self.answer_from_table(&table, Some(file), &[], identity);
+        }
+        let debug = debug_file::open(self.module, self.access, file);
+        if let Ok(Some(debug)) = &debug
+            && let Some(table) = table_in(debug, SHT_SYMTAB)
+        {
+            return self.answer_from_table(&table, Some(debug), &[], identity);
+        }
+        let embedded = embedded::symbols(file);
+        // After a shortage, a later call may find more names.
+        let identity = identity.filter(|_| debug.is_ok() && embedded.is_ok());
+        let embedded =
+            embedded.as_ref().ok().and_then(Option::as_ref).map_or(&[][..], Pages::bytes);
+        match table_in(file, SHT_DYNSYM) {
+            Some(table) => self.answer_from_table(&table, Some(file), embedded, identity),
+            None if embedded.is_empty() => self.answer_from_memory(identity),
+            None => self.answer_from_table(&NO_SYMBOLS, Some(file), embedded, identity),
         }
     }
 
@@ -100,23 +111,20 @@ impl Query<'_> {
         match access.with_source(|memory| {
             elf::dynamic_symbols(module.segments(memory)?, module.bias, &read)
         }) {
-            Some(table) => self.answer_from_table(&table, None, identity),
+            Some(table) => self.answer_from_table(&table, None, &[], identity),
             // The failure may have come from an unloading.
             None if access == Access::Copied => Ok(()),
-            None => self.answer_from_table(
-                &SymbolTable { symbols: 0..0, strings: 0..0 },
-                None,
-                identity,
-            ),
+            None => self.answer_from_table(&NO_SYMBOLS, None, &[], identity),
         }
     }
 
-    /// The `table` is in the `file`, or else in memory. Its index is kept under `identity`.
+    /// The `table` is in the `file`, or else in memory. An `embedded` ELF file may add to it. Their index is kept under `identity`.
     #[inline(never)]
     fn answer_from_table(
         &mut self,
         table: &SymbolTable,
         file: Option<&ModuleFile>,
+        embedded: &[u8],
         identity: Option<Identity>,
     ) -> Result<(), Error> {
         let (module, access) = (&*self.module, self.access);
@@ -125,20 +133,21 @@ impl Query<'_> {
             Some(file) => file.file.read_at(at, buffer),
             None => access.read(at, buffer),
         };
-        let index = match (build_index(module, table, read), identity) {
+        let code_end = &|index: u16| file?.with_sections(|sections| elf::code_end(sections, index));
+        let build = || build_index(module, table, read, code_end, embedded);
+        let index = match (build(), identity) {
             _ if !module.is_still_loaded(access) => return Ok(()),
             // It may have gone during the copy, and have come back since.
             (Ok(pages), _)
                 if access == Access::Copied
                     && file.is_none()
-                    && !build_index(module, table, read)
-                        .is_ok_and(|again| again.words() == pages.words()) =>
+                    && !build().is_ok_and(|again| again.words() == pages.words()) =>
             {
                 return Ok(());
             }
             (Ok(pages), Some(identity)) => INDEXES.insert(identity, module, pages),
             (Ok(pages), None) => Index::Uncached(pages),
-            (Err(Error::System(_)), _) => return self.answer_by_scan(table, read),
+            (Err(Error::System(_)), _) => return self.answer_by_scan(table, read, code_end),
             (Err(_), _) => return Ok(()),
         };
         self.answer_from_index(&index);
@@ -147,8 +156,18 @@ impl Query<'_> {
 
     /// For a process that has no memory left for an index.
     #[inline(never)]
-    fn answer_by_scan(&mut self, table: &SymbolTable, read: Read<'_>) -> Result<(), Error> {
-        match table.scan(read, self.address.wrapping_sub(self.module.bias), &mut Scratch::new()?) {
+    fn answer_by_scan(
+        &mut self,
+        table: &SymbolTable,
+        read: Read<'_>,
+        code_end: CodeEnd<'_>,
+    ) -> Result<(), Error> {
+        match table.scan(
+            read,
+            code_end,
+            self.address.wrapping_sub(self.module.bias),
+            &mut Scratch::new()?,
+        ) {
             Ok(Some(symbol)) if self.module.is_still_loaded(self.access) => self.accept(symbol),
             Err(error) if sys::is_shortage(error) => return Err(error),
             _ => {}
@@ -168,37 +187,65 @@ impl Query<'_> {
 
     fn accept(&mut self, symbol: Symbol<'_>) {
         let bias = self.module.bias;
-        if symbol.reaches(self.address.wrapping_sub(bias), || self.fde_start()) {
+        if symbol.reaches(self.address.wrapping_sub(bias), |at| self.fde_start(at)) {
             (self.found)(symbol.name, symbol.start.wrapping_add(bias));
         }
     }
 
-    /// As an address of the file.
+    /// Both are addresses of the file.
     #[inline(never)]
-    fn fde_start(&mut self) -> Option<u64> {
+    fn fde_start(&mut self, address: u64) -> Option<u64> {
+        let address = address.wrapping_add(self.module.bias);
         let procedure =
-            HeldTable::of(self.module, self.access).ok()?.table().procedure(self.address).ok()?;
+            HeldTable::of(self.module, self.access).ok()?.table().procedure(address).ok()?;
         Some(procedure.start.wrapping_sub(self.module.bias))
     }
 }
 
 #[inline(never)]
-fn build_index(module: &LoadedModule, table: &SymbolTable, read: Read<'_>) -> Result<Pages, Error> {
+fn table_in(file: &ModuleFile, kind: SectionType) -> Option<SymbolTable> {
+    let table = file.with_sections(|sections| SymbolTable::in_file(sections, kind))?;
+    // A size that the file does not have must cost no memory.
+    (table.symbols.end.max(table.strings.end) <= file.file.stamp().ok()?.size).then_some(table)
+}
+
+/// The bytes of the symbols and of the strings, in an ELF file that is in memory.
+#[inline(never)]
+fn table_of(file: &[u8]) -> Option<[&[u8]; 2]> {
+    let read = elf::read_from(file);
+    let table = SymbolTable::in_file(Sections::new(elf::header(&file, 0)?, &read), SHT_SYMTAB)?;
+    let [symbols, strings] =
+        [table.symbols, table.strings].map(|part| file.get(part.start as usize..part.end as usize));
+    Some([symbols?, strings?])
+}
+
+#[inline(never)]
+fn build_index(
+    module: &LoadedModule,
+    table: &SymbolTable,
+    read: Read<'_>,
+    code_end: CodeEnd<'_>,
+    embedded: &[u8],
+) -> Result<Pages, Error> {
+    let [more_symbols, more_strings] = table_of(embedded).unwrap_or_default();
     let [symbols_len, strings_len] =
         [&table.symbols, &table.strings].map(|part| (part.end - part.start) as usize);
-    let mut copy = Pages::with_bytes(symbols_len + strings_len)?;
-    let (symbols, strings) =
-        copy.bytes_mut()[..symbols_len + strings_len].split_at_mut(symbols_len);
-    read(table.symbols.start, symbols)?;
-    read(table.strings.start, strings)?;
+    let len = more_symbols.len() + symbols_len + more_strings.len() + strings_len;
+    let mut copy = Pages::with_bytes(len)?;
+    let (symbols, strings) = copy.bytes_mut()[..len].split_at_mut(symbols_len + more_symbols.len());
+    read(table.symbols.start, &mut symbols[..symbols_len])?;
+    read(table.strings.start, &mut strings[..strings_len])?;
+    symbols[symbols_len..].copy_from_slice(more_symbols);
+    strings[strings_len..].copy_from_slice(more_strings);
+    let added = object::slice_from_all_bytes_mut::<ElfSymbol>(&mut symbols[symbols_len..]);
+    for ElfSymbol { st_name, .. } in added.unwrap_or_default() {
+        st_name.set(Le, st_name.get(Le).saturating_add(strings_len as u32));
+    }
+
     let symbols = object::slice_from_all_bytes(symbols).unwrap_or_default();
     let mut pages = Pages::with_words(SymbolIndex::words_to_build(symbols, strings))?;
-    SymbolIndex::build(
-        symbols,
-        strings,
-        module.range().start.wrapping_sub(module.bias),
-        pages.words_mut(),
-    );
+    let base = module.range().start.wrapping_sub(module.bias);
+    SymbolIndex::build(symbols, strings, code_end, base, pages.words_mut());
     Ok(pages)
 }
 
