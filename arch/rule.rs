@@ -17,8 +17,7 @@ impl Rule {
     pub const SIGNAL_RETURN: Self = Self(3);
     /// No CFI covers the frame.
     pub const NO_CFI: Self = Self(4);
-    /// No CFI covers the frame. Its instructions tell a layout that does not fit a rule, so each
-    /// step must read them.
+    /// No CFI covers the frame. Its instructions tell a layout that does not fit a rule.
     pub const UNPACKED_INFERRED: Self = Self(5);
     /// The frame is replacing itself with an outer one.
     pub const JUMPING: Self = Self(6);
@@ -47,6 +46,10 @@ impl Rule {
     #[inline(always)]
     pub const fn is_packed(self) -> bool {
         !self.is_special() && self.0 < Self::INFERRED
+    }
+
+    pub(crate) fn lacks_cfi(self) -> bool {
+        matches!(self, Self::NO_CFI | Self::UNPACKED_INFERRED) || self.inferred().is_some()
     }
 
     /// Marks a layout as read from instructions, if there is room.

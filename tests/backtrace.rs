@@ -158,6 +158,18 @@ fn generated_code_keeps_its_name_after_it_is_withdrawn() {
 }
 
 #[test]
+fn generated_code_is_named_by_perfs_map_and_the_name_stays_text() {
+    let (code, path) = (Mapping::new(4096), format!("/tmp/perf-{}.map", std::process::id()));
+    std::fs::write(&path, format!("{:x} 40 py::run:\x1b[1m.py\n", code.start)).unwrap();
+    let context = unwind_cursor::Context::at_instruction(code.start + 8, code.start);
+    let (backtrace, resolved) =
+        (Backtrace::from_context(&context, 0, 1), Symbolizer::new().resolve(code.start + 8));
+    std::fs::remove_file(path).unwrap();
+    assert_eq!(resolved[0].to_string(), r"py::run:\x1b[1m.py+0x8");
+    assert!(format!("{backtrace:#}").contains(r"py::run:\x1b[1m.py"), "{backtrace:#}");
+}
+
+#[test]
 fn an_error_records_where_it_was_made_and_keeps_its_source() {
     #[derive(Debug)]
     struct Outer(std::num::ParseIntError);

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use support::chain::{self, Link, QSORT, SIGNAL};
-use support::fixture::{Library, Mapping};
+use support::fixture::{Library, Mapping, Scratch};
 use support::{process, signal, stepper, walk};
 use unwind_cursor::{TraceEnd, UnwindCursor, getcontext};
 
@@ -177,6 +177,33 @@ fn check_stack_use(what: &str, name_len: usize) {
 #[test]
 fn a_cold_walk_with_names_takes_little_stack() {
     check_stack_use("a cold walk with names", 256);
+}
+
+#[test]
+#[ignore = "needs xz-utils: tests/run"]
+fn names_from_debug_files_take_no_heap_and_little_stack() {
+    process::isolated(|| {
+        for strip in ["--add-gnu-debuglink=debug", "--add-section .gnu_debugdata=debug.xz"] {
+            let directory = Scratch::directory();
+            directory.run(&format!(
+                "$CXX -xc -shared -fPIC -Wl,--build-id=none $FIXTURES/names.c -o lib.so; \
+                 $OBJCOPY --only-keep-debug lib.so debug; xz -k debug; $OBJCOPY -S {strip} lib.so"
+            ));
+            let (library, mut name) = (Library::open(&directory.0.join("lib.so")), vec![0; 64]);
+            // SAFETY: The fixture has this pointer.
+            let private = unsafe { *(library.address("private_address") as *const u64) };
+            let bytes = stack_bytes(&mut || {
+                let before = (ALLOCATOR_CALLS.get(), open_descriptors());
+                assert_eq!(
+                    unwind_cursor::proc_name(private, &mut name).unwrap().raw(),
+                    b"private_function"
+                );
+                assert_eq!((ALLOCATOR_CALLS.get(), open_descriptors()), before);
+            });
+            println!("figure: a name by {strip} takes {bytes} bytes of stack");
+            assert!(bytes <= if cfg!(debug_assertions) { 32 << 10 } else { 4 << 10 }, "{bytes}");
+        }
+    });
 }
 
 #[test]

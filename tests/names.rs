@@ -95,6 +95,49 @@ fn symbols_are_named_only_within_their_reach() {
 }
 
 #[test]
+fn assembly_without_a_size_is_named_where_no_other_procedure_can_own_the_address() {
+    for (flags, is_whole) in [("", true), ("-s", false), ("-Wl,--discard-all", false)] {
+        let library = Library::build("names.c", &format!("gcc -O0 {flags}"));
+        let at = |symbol: &str, offset: u64| name_at(library.address(symbol) + offset).ok();
+        assert_eq!(at("bare", 12), named("bare", 12).ok().filter(|_| is_whole), "{flags}");
+        assert_eq!(at("untyped", 12), named("untyped", 12).ok().filter(|_| is_whole), "{flags}");
+        assert_eq!(at("untyped", 20), None, "{flags}");
+    }
+}
+
+#[test]
+#[ignore = "needs xz-utils: tests/run"]
+fn a_stripped_library_has_the_names_of_its_own_debug_file_and_no_other() {
+    let link = "$OBJCOPY --only-keep-debug whole lib.debug; $OBJCOPY -S --add-gnu-debuglink=lib.debug whole lib.so";
+    let mini = "$OBJCOPY --only-keep-debug whole mini; $OBJCOPY -S -K private_function mini";
+    let embed = "$OBJCOPY -S --add-section .gnu_debugdata=mini.xz whole lib.so";
+    let scenes = [
+        (link.into(), true),
+        (format!("{link}; mkdir .debug; mv lib.debug .debug"), true),
+        (format!("{link}; $OBJCOPY --only-keep-debug other lib.debug"), false),
+        (format!("{mini}; xz mini; {embed}"), true),
+        (format!("{mini}; xz -9 --check=crc32 mini; {embed}"), true),
+        (format!("{mini}; xz mini; truncate -s -60 mini.xz; {embed}"), false),
+    ];
+    for (number, (script, is_named)) in scenes.iter().enumerate() {
+        // Modules with the same build ID would share their names.
+        for id in [format!("0x5eed{number:04}"), "none".into()] {
+            let directory = Scratch::directory();
+            let build = "$CXX -xc -shared -fPIC $FIXTURES/names.c";
+            let other = if id == "none" { "none" } else { "0x07e4" };
+            directory.run(&format!(
+                "{build} -Wl,--build-id={id} -o whole; \
+                 {build} -Wl,--build-id={other} -DPRIVATE=stranger -o other; {script}"
+            ));
+            let library = Library::open(&directory.0.join("lib.so"));
+            let expected = named("private_function", 0).ok().filter(|_| *is_named);
+            assert_eq!(name_at(private_address(&library)).ok(), expected, "{id} {script}");
+            assert_eq!(name_at(library.address("exported_before")), named("exported_before", 0));
+        }
+    }
+}
+
+#[test]
 fn a_stripped_private_function_does_not_take_its_neighbours_name() {
     for hash_style in ["gnu", "sysv"] {
         let library =

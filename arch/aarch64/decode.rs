@@ -25,7 +25,7 @@ pub(super) fn decode(address: u64, read: impl Fn(u64) -> Option<u64>) -> Option<
     let word = read(address).filter(|_| address.is_multiple_of(4))?;
     let earlier = |count: u64| read(address.wrapping_sub(4 * count));
     let (effect, flow) = (effect(word, earlier), flow(word, address));
-    Some(Instruction { end: address.wrapping_add(4), effect, flow })
+    Some(Instruction { end: address.checked_add(4)?, effect, flow })
 }
 
 #[inline]
@@ -119,7 +119,8 @@ fn constant(register: u32, earlier: impl Fn(u64) -> Option<Word>) -> Option<i32>
             _ if word.field(0, 5) != register => {}
             // movk, of the second 16 bits, and mov
             0x795 => high = word.field(5, 15) << 16,
-            0x694 => return Some((high | word.field(5, 16)) as i32),
+            // A smaller one is no frame's size, and so may come from only one of several ways here.
+            0x694 => return Some((high | word.field(5, 16)) as i32).filter(|&size| size >= 4096),
             _ => break,
         }
     }

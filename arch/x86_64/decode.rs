@@ -13,7 +13,7 @@ const BP: u8 = 5;
 pub(super) fn decode(address: u64, read: impl Fn(u64) -> Option<u64>) -> Option<Instruction> {
     let rest = read(address.wrapping_add(8)).unwrap_or(0);
     let encoding = split(u128::from(rest) << 64 | u128::from(read(address)?))?;
-    let end = address.wrapping_add(encoding.len.into());
+    let end = address.checked_add(encoding.len.into())?;
     Some(Instruction { end, effect: effect(&encoding), flow: flow(&encoding, end) })
 }
 

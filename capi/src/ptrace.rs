@@ -70,6 +70,9 @@ impl Tracee {
         value: *mut u64,
         is_write: c_int,
     ) -> Status {
+        if is_write != 0 && register == Some(unwind_cursor::aarch64::VG) {
+            return Err(abi::EREADONLYREG);
+        }
         let mut registers = Registers::of_tracee(self.thread).map_err(|_| abi::EBADREG)?;
         // SAFETY: The caller vouches for it.
         unsafe { access_in(&mut registers, register, value, is_write) }?;

@@ -64,7 +64,7 @@ unsafe extern "C" fn get_fpreg(cursor: &Cursor, number: c_int, value: *mut Float
 #[unsafe(export_name = local!("set_reg"))]
 unsafe extern "C" fn set_reg(cursor: &mut Cursor, number: c_int, value: u64) -> c_int {
     status(|| match integer(number)? {
-        native::SP => Err(abi::EREADONLYREG),
+        native::SP | unwind_cursor::aarch64::VG => Err(abi::EREADONLYREG),
         // SAFETY: The caller vouches for the frame.
         register => unsafe { write(cursor, register, value) },
     })

@@ -96,7 +96,8 @@ impl UnwindCursor {
     ///
     /// As for [`write_reg`](Self::write_reg). Moreover, the abandoned frames run no destructors,
     /// so they must be fit for a `longjmp`, and the call that seems to return must be one that
-    /// can. A hardware shadow stack must not be in use.
+    /// can. A hardware shadow stack must not be in use, nor an abandoned frame be in SME's streaming
+    /// mode.
     pub unsafe fn resume(&self) -> Result<std::convert::Infallible, Error> {
         let mut values = Native::per_register(0);
         let mut known = RegisterMask::NONE;

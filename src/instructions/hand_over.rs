@@ -11,13 +11,20 @@ use super::search::{Outcome, Traveller, Verdict, search};
 use crate::arch::{Arch, Call, Effect, Flow, Instruction};
 use crate::pc::Pc;
 
-/// Whether `pc`, in such a function, is in the first of those calls or beyond.
-pub(crate) fn has_begun<A: Arch>(code: &Code<'_>, pc: Pc) -> bool {
+/// Whether `pc`, in such a function, is in the first of those calls or beyond. `is_end` knows the
+/// instruction that sets sp.
+pub(crate) fn has_begun<A: Arch>(
+    code: &Code<'_>,
+    pc: Pc,
+    is_end: impl FnOnce(u64) -> bool,
+) -> bool {
     let is_hook = &|call: Call| matches!(call, Call::Direct(entry) if is_empty::<A>(code, entry));
     let is_in_hook = !pc.is_exact && code.call_before::<A>(pc.address).is_some_and(is_hook);
     // With a link register, an ordinary return branches to the same epilogue.
-    let mut rest = Rest { is_hook, may_branch: pc.is_exact && A::LINK.is_none(), has_hook: false };
-    is_in_hook || matches!(search::<A>(code, pc.address, 256, &mut rest), Outcome::Arrived(_))
+    let may_branch = is_in_hook || (pc.is_exact && A::LINK.is_none());
+    let mut rest = Rest { is_hook, may_branch, has_hook: false };
+    let Outcome::Arrived(end) = search::<A>(code, pc.address, 256, &mut rest) else { return false };
+    is_in_hook || rest.has_hook || (pc.is_exact && is_end(end))
 }
 
 fn is_empty<A: Arch>(code: &Code<'_>, entry: u64) -> bool {

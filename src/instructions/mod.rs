@@ -26,6 +26,7 @@ mod sweep;
 
 pub use code::Code;
 use forward::{Exit, Goal, pops_at};
+pub(crate) use shape::SHAPE_WORDS;
 pub use shape::Shape;
 use sweep::{Entry, Extent};
 

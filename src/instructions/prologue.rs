@@ -27,7 +27,7 @@ fn last_between<A: Arch>(code: &Code<'_>, mut address: u64, end: u64) -> Option<
     let (mut run, mut latest) = (Run::default(), None);
     while address < end {
         let Some(instruction) = code.instruction::<A>(address) else {
-            (run, address) = (Run::default(), address + (1 << A::ALIGNMENT_BITS));
+            (run, address) = (Run::default(), address.saturating_add(1 << A::ALIGNMENT_BITS));
             continue;
         };
         run.add::<A>(address, &instruction);

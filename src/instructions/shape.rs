@@ -5,13 +5,16 @@ use std::marker::PhantomData;
 use crate::arch::{Arch, RegisterRule};
 use crate::registers::{Register, RegisterMask};
 
+const MAX_SAVED: usize = 20;
+pub(crate) const SHAPE_WORDS: usize = 2 + MAX_SAVED / 2;
+
 /// One `T` for each register that a function may save: the callee-saved ones, and the link register.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct PerSaved<A, T>([T; 20], PhantomData<A>);
+pub(super) struct PerSaved<A, T>([T; MAX_SAVED], PhantomData<A>);
 
 impl<A: Arch, T: Copy> PerSaved<A, T> {
     pub fn new(value: T) -> Self {
-        Self([value; 20], PhantomData)
+        Self([value; MAX_SAVED], PhantomData)
     }
 
     #[inline]
@@ -92,6 +95,28 @@ impl<A: Arch> Shape<A> {
     pub(crate) fn slot(&self, register: Register, cfa: u64) -> Option<u64> {
         let RegisterRule::Offset(offset) = self.rule(register) else { return None };
         Some(cfa.wrapping_add_signed(offset.into()))
+    }
+
+    /// What a step needs of it.
+    pub(crate) fn to_words(self) -> [u64; SHAPE_WORDS] {
+        let (base, size) = self.cfa();
+        let mut words = [0; SHAPE_WORDS];
+        (words[0], words[1]) = ((size as u64) << 1 | u64::from(base == A::FP), self.unknown.bits());
+        for (index, &depth) in self.depths.0.iter().enumerate() {
+            words[2 + index / 2] |= u64::from(depth as u32) << (32 * (index % 2));
+        }
+        words
+    }
+
+    pub(crate) fn from_words(words: &[u64; SHAPE_WORDS]) -> Self {
+        let (size, is_from_fp) = ((words[0] >> 1) as i32, words[0] & 1 == 1);
+        let depth = |index: usize| (words[2 + index / 2] >> (32 * (index % 2))) as i32;
+        Self {
+            above_sp: (!is_from_fp).then_some(size),
+            above_fp: is_from_fp.then_some(size),
+            depths: PerSaved(std::array::from_fn(depth), PhantomData),
+            unknown: RegisterMask::from_bits(words[1]),
+        }
     }
 
     pub(super) fn has_saves(&self) -> bool {

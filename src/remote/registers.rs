@@ -69,6 +69,8 @@ pub(super) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
 impl<A: Architecture> Context<A> {
     /// From a perf event's `PERF_SAMPLE_REGS_USER`: one value for each bit of `sample_regs_user`.
     /// `None` without the instruction and stack pointers. Signal-safe.
+    ///
+    /// On aarch64, perf gives the VG of ordinary code even for a sample in SME's streaming mode.
     pub fn from_perf_registers(mask: u64, values: &[u64]) -> Option<Self> {
         let sampled = (0..).zip(A::PERF_ORDER).filter(|(bit, _)| mask >> bit & 1 != 0);
         listed(sampled.map(|(_, &register)| register).zip(values.iter().copied()))

@@ -71,7 +71,7 @@ fn read_table<A: Arch, S: Space>(
     Ok(match row.registers[row.return_address.index()] {
         RegisterRule::Undefined => (Rule::OUTERMOST, Rule::OUTERMOST),
         _ if row.is_signal_frame => (Rule::UNPACKED, Rule::UNPACKED),
-        _ if is_jumping(&row, pc, space) => (Rule::JUMPING, Rule::JUMPING),
+        _ if is_jumping(&row, pc, space)? => (Rule::JUMPING, Rule::JUMPING),
         _ if !S::PACKS_RULES => (Rule::UNPACKED, Rule::UNPACKED),
         _ => pack(&row, pc.is_exact),
     })

@@ -88,7 +88,7 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
     fn caller(&self) -> Result<Option<(Kind, Caller)>, Error> {
         let pc = self.frame.pc();
         let frameless = |kind: Kind, pushed: u64| Some((kind, self.frameless_caller(pushed)?));
-        if pc.is_exact && self.fetch_faulted() {
+        if fetch_faulted(self.frame, self.space) {
             return Ok(frameless(Kind::Untouched, 0));
         }
         if let Some(Recognised { role, pushed }) = stub::recognise::<A>(self.space, pc)
@@ -100,7 +100,7 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
         if !(pc.is_exact && self.seems_frameless()) {
             self.frame.value(A::FP, self.space)?;
             if let Some(caller) =
-                self.caller_by_record().filter(|caller| self.is_believable(caller.ip))
+                self.caller_by_record().filter(|caller| self.is_believable(*caller))
             {
                 return Ok(Some((Kind::Record, caller)));
             }
@@ -112,20 +112,21 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
         lookup::rule::<A>(self.space, Pc::after_call(address), Part::Link)
     }
 
-    fn is_believable(&self, ip: u64) -> bool {
-        // The JVM's interpreter pushes a return address, and jumps.
-        let is_generated = || self.space.read_code(ip & !7).is_ok() && self.space.is_executable(ip);
+    fn is_believable(&self, Caller { ip, ip_slot, .. }: Caller) -> bool {
+        /// Larger than any frame of generated code.
+        const REACH: u64 = 16 << 20;
+        // The JVM's interpreter pushes a return address, and jumps. Asking the kernel is slow, so
+        // the chain must first be seen to go on.
+        let is_generated = || {
+            let next = self.space.read(ip_slot.wrapping_sub(8));
+            next.is_ok_and(|next| next.wrapping_sub(ip_slot) < REACH && next % 8 == 0)
+                && self.space.read_code(ip & !7).is_ok()
+                && self.space.is_executable(ip)
+        };
         ip != 0
             && (self.rule_after_call(ip) != Rule::NO_CFI
                 || stub::follows_call::<A>(self.space, ip)
                 || is_generated())
-    }
-
-    /// Whether the frame is a call through a bad pointer, which never ran an instruction.
-    fn fetch_faulted(&self) -> bool {
-        let (ip, ucontext) = (self.frame.pc().address, self.frame.ucontext);
-        let fault_address = || self.space.read(ucontext.wrapping_add(A::FAULT_ADDRESS_OFFSET));
-        stub::read_code(self.space, ip).is_none() || (ucontext != 0 && fault_address() == Ok(ip))
     }
 
     /// Where the call left the return address, if the callee has since pushed `pushed` bytes.
@@ -151,7 +152,7 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
             // A stale link register would point into this very function, which has no CFI.
             Some(_) => {
                 A::LINK.is_some()
-                    && self.rule_after_call(candidate) != Rule::NO_CFI
+                    && !self.rule_after_call(candidate).lacks_cfi()
                     && self.caller_by_record().is_none_or(|caller| caller.ip != candidate)
             }
         }
@@ -178,6 +179,14 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
         let ip = self.space.read(ip_slot).ok()? & self.space.address_mask();
         Some(Caller { ip, ip_slot, sp: ip_slot.wrapping_add(8) })
     }
+}
+
+/// Whether the frame is a call through a bad pointer, which never ran an instruction.
+pub(super) fn fetch_faulted<A: Arch>(frame: &State<A>, space: &impl Space) -> bool {
+    let (ip, ucontext) = (frame.pc().address, frame.ucontext);
+    let fault_address = || space.read(ucontext.wrapping_add(A::FAULT_ADDRESS_OFFSET));
+    frame.is_exact
+        && (stub::read_code(space, ip).is_none() || (ucontext != 0 && fault_address() == Ok(ip)))
 }
 
 /// A guess on aarch64 gives only a lower bound for the caller's stack pointer. But the frame

@@ -1,12 +1,11 @@
 //! The way for code without CFI, by what its instructions imply.
 
 use super::state::{Caller, State};
-use super::{credible, packed};
+use super::{credible, guess, packed, shapes};
 use crate::arch::{Arch, RegisterRule, Rule};
 use crate::error::Error;
 use crate::frame::FoundBy;
 use crate::instructions::{self, Code, Shape};
-use crate::pc::Pc;
 use crate::space::Space;
 
 /// Moves `frame` to its caller by a packed `layout`, if that caller is credible. `None` leaves it to
@@ -27,22 +26,17 @@ pub(crate) fn step<A: Arch>(
     Some(Ok(()))
 }
 
-/// The general way, which reads the instructions again.
+/// The general way, for a frame that fits no rule.
 #[inline(never)]
 pub(crate) fn step_by_shape<A: Arch>(
     frame: &mut State<A>,
     space: &impl Space,
 ) -> Result<(), Error> {
     let unknown = Error::NoUnwindInfo(frame.pc().instruction());
-    match &shape_in_module(frame.pc(), space) {
+    match &shapes::of(frame.pc(), space) {
         Some(shape) => follow(frame, shape, space),
         None => Err(unknown),
     }
-}
-
-#[inline(never)]
-fn shape_in_module<A: Arch>(pc: Pc, space: &impl Space) -> Option<Shape<A>> {
-    space.with_code(pc.instruction(), |code| instructions::shape(code, pc)).ok()?
 }
 
 /// For a frame that has no rule, if it is outside all modules. Nothing is cached for such code, so
@@ -64,7 +58,9 @@ fn shape_of_generated<A: Arch>(frame: &State<A>, space: &impl Space) -> Option<S
     /// How far from the frame's address code is read.
     const REACH: u64 = 64 << 10;
     let (pc, is_in_chain) = (frame.pc(), frame.found_by == FoundBy::FramePointer);
-    if is_in_chain || !matches!(space.with_code(pc.instruction(), |_| ()), Err(Error::NoModule(_)))
+    if is_in_chain
+        || guess::fetch_faulted(frame, space)
+        || !matches!(space.with_code(pc.instruction(), |_| ()), Err(Error::NoModule(_)))
     {
         return None;
     }
@@ -125,7 +121,11 @@ fn credible_caller<A: Arch>(
 ) -> Result<u64, Error> {
     let (pc, unknown) = (frame.pc(), Error::NoUnwindInfo(frame.pc().instruction()));
     let address = match (slot, A::LINK) {
-        (Some(slot), _) if slot >= frame.sp() => space.read(slot)?,
+        (Some(slot), _) if slot >= frame.sp() => match space.read(slot) {
+            // The rule may be what is wrong, so the frame pointer gets its turn.
+            Err(Error::UnreadableMemory(_)) => return Err(unknown),
+            word => word?,
+        },
         (None, Some(link)) if pc.is_exact => frame.live_value(link, space)?,
         _ => return Err(unknown),
     };

@@ -10,6 +10,7 @@ pub(crate) mod pack;
 pub(crate) mod packed;
 mod progress;
 pub(crate) mod row;
+mod shapes;
 pub(crate) mod signal;
 pub(crate) mod state;
 pub(crate) mod stub;

@@ -17,7 +17,7 @@ fn core_in(directory: &Scratch) -> PathBuf {
     files.filter(is_core).max().expect("kernel.core_pattern must be a plain name, such as `core`")
 }
 
-fn gcore(target: &Target, directory: &Scratch) -> PathBuf {
+pub fn gcore(target: &Target, directory: &Scratch) -> PathBuf {
     directory.run(&format!("gdb -batch -nx -readnever -p {} -ex 'gcore core'", target.id()));
     core_in(directory)
 }

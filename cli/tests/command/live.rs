@@ -232,6 +232,21 @@ fn real_kernel_debug_frame_serves_where_eh_frame_is_missing() {
 }
 
 #[test]
+#[ignore = "needs ptrace and gdb: tests/run"]
+fn real_kernel_registered_code_has_its_names_and_tables_from_outside_even_when_stripped() {
+    let directory = Scratch::directory();
+    directory.run(&format!("objcopy --strip-all {} app", crate::victim().display()));
+    let target = Target::asleep(directory.0.join("app"), &["wait-in-generated"]);
+    let core = crate::cores::gcore(&target, &directory);
+    for text in
+        [stack(&target, "").out, unwind(&directory.0, &format!("core {}", core.display()), "").out]
+    {
+        assert_in_order(&text, &[" compiled_query+0x", "__libc_start_main"]);
+        assert!(!text.contains("guessed"), "{text}");
+    }
+}
+
+#[test]
 #[ignore = "needs ptrace: tests/run"]
 fn real_kernel_each_refusal_names_its_cause_and_its_cure() {
     unwind("/".as_ref(), "stack 4200000", "").assert_failure(&["no such process", "4200000", "ps"]);

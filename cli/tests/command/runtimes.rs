@@ -1,17 +1,23 @@
-//! `unwind stack` on a real JVM and a real node. The tests have neither for aarch64.
+//! `unwind stack` on a real JVM, node and LLVM. The tests have none of them for aarch64.
 
 use std::process::Command;
 
-use support::fixture;
+use support::fixture::{self, Scratch};
+use support::process;
 
 use crate::target::Target;
-use crate::unwind;
+use crate::{assert_in_order, unwind};
 
 const SAMPLES: usize = 30;
 
 fn start(program: &str, options: &[&str], source: &str) -> Target {
     let source = fixture::root().join("tests/fixtures").join(source);
     Target::start(Command::new(program).args(options).arg(source).current_dir(fixture::directory()))
+}
+
+/// It is removed when this is dropped.
+fn perf_map(target: &Target) -> Scratch {
+    Scratch(format!("/tmp/perf-{}.map", target.id()).into())
 }
 
 fn stacks(target: &Target) -> String {
@@ -32,13 +38,32 @@ fn assert_threads_reach_their_start(target: &Target, landmark: &str) {
 
 #[test]
 #[ignore = "needs ptrace and default-jdk-headless: tests/run"]
-fn real_kernel_each_thread_of_a_jvm_is_walked_to_its_start() {
-    let jvm = start("java", &["-XX:+PreserveFramePointer", "-XX:-UsePerfData"], "Busy.java");
+fn real_kernel_each_thread_of_a_jvm_is_walked_to_its_start_and_its_methods_are_named() {
+    let jvm = start("java", &["-XX:+PreserveFramePointer"], "Busy.java");
     assert_threads_reach_their_start(&jvm, "JavaMain");
+    let _map = perf_map(&jvm);
+    process::succeed(Command::new("jcmd").args([&jvm.id().to_string(), "Compiler.perfmap"]));
+    let is_named =
+        |text: String| text.contains(" long Busy.spin(int)+0x") && text.contains(" Interpreter+0x");
+    assert!((0..SAMPLES).any(|_| is_named(stacks(&jvm))), "{}", stacks(&jvm));
 }
 
 #[test]
 #[ignore = "needs ptrace and nodejs: tests/run"]
-fn real_kernel_each_thread_of_node_is_walked_to_its_start() {
-    assert_threads_reach_their_start(&start("node", &[], "busy.js"), "uv_run");
+fn real_kernel_each_thread_of_node_is_walked_to_its_start_and_its_functions_are_named() {
+    let options = ["--perf-basic-prof", "--logfile=/dev/null", "--no-logfile-per-isolate"];
+    let node = start("node", &options, "busy.js");
+    let _map = perf_map(&node);
+    assert_threads_reach_their_start(&node, "uv_run");
+    assert!((0..SAMPLES).any(|_| stacks(&node).contains("innerWork ")), "{}", stacks(&node));
+}
+
+#[test]
+#[ignore = "needs ptrace and llvm-19: tests/run"]
+fn real_kernel_llvms_code_has_the_names_and_tables_of_gdbs_interface() {
+    for kind in ["--jit-kind=mcjit", "--jit-kind=orc"] {
+        let text = stacks(&start("lli-19", &[kind], "waiter.ll"));
+        assert_in_order(&text, &[" jit_inner+0x", " main+0x", "__libc_start_main"]);
+        assert!(!text.contains("guessed"), "{text}");
+    }
 }

@@ -146,6 +146,13 @@ fn prepare(settings: crash::Builder, scene: &str) -> crash::Builder {
     impatient
 }
 
+/// Runs `body` under registered code that has no frame pointer.
+fn under_generated_code(body: fn()) {
+    let memory = support::fixture::Mapping::new(4096);
+    let (link, _registration) = support::generated::link(&memory, 48, "compiled_query");
+    support::chain::run(&[link], |_| body());
+}
+
 #[inline(never)]
 fn die(way: &str) {
     let (way, value) = way.split_once('=').unwrap_or((way, ""));
@@ -168,6 +175,7 @@ fn die(way: &str) {
                 say(b"ready\n");
                 std::io::stdin().lines().count();
             }
+            "wait-in-generated" => under_generated_code(|| die("wait")),
             "abort" => libc::abort(),
             "raise" => signal::raise(value.parse().unwrap()),
             "library" => {

@@ -115,3 +115,35 @@ fn start_time(process: &str) -> Option<SystemTime> {
     let age = uptime.split(' ').next()?.parse::<f64>().ok()? - ticks / TICKS_PER_SECOND;
     SystemTime::now().checked_sub(Duration::try_from_secs_f64(age + SLACK).ok()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn the_newest_whole_line_counts_and_a_huge_map_is_read_from_its_end() {
+        let root = std::env::temp_dir().join(format!("perf-map-{}", std::process::id()));
+        std::fs::create_dir_all(root.join("tmp")).unwrap();
+        let mut map = PerfMap::under(root.clone(), "7");
+        let mut file = File::create(&map.path).unwrap();
+        let mut names_after = |file: &mut File, text: &str| {
+            file.write_all(text.as_bytes()).unwrap();
+            map.update();
+            [0x100, 0x118, 0x200]
+                .map(|at| map.name_at(at).map(|(_, name)| name.escape_ascii().to_string()))
+        };
+        let names =
+            |names: [&str; 3]| names.map(|name| (!name.is_empty()).then(|| name.to_owned()));
+        let text = "100 20 old\nnonsense\nffffffffffffffff 9 wraps\n0x0200 0x8 void a.b(int) \r\n110 10 ne";
+        assert_eq!(names_after(&mut file, text), names(["old", "old", "void a.b(int)"]));
+        assert_eq!(names_after(&mut file, "w\n"), names(["", "new", "void a.b(int)"]));
+        file.seek(io::SeekFrom::Start(1 << 32)).unwrap();
+        assert_eq!(
+            names_after(&mut file, "\n100 8 last\n"),
+            names(["last", "new", "void a.b(int)"])
+        );
+        std::fs::remove_dir_all(root).unwrap();
+    }
+}

@@ -18,7 +18,8 @@ pub(super) fn holds(address: u64) -> bool {
         return true;
     }
     let Some(mapping) = kernel_maps::executable_around(address) else { return false };
-    let (first, len) = (mapping.start / PAGE, (mapping.end - mapping.start) / PAGE);
+    let first = (mapping.start / PAGE).max(page.saturating_sub(1 << (LEN_BITS - 1)));
+    let len = mapping.end / PAGE - first;
     let entry = first << LEN_BITS | len.min((1 << LEN_BITS) - 1);
     KNOWN[COUNT.fetch_add(1, Relaxed) % KNOWN.len()].store(entry, Relaxed);
     true

@@ -59,9 +59,17 @@ impl Memory {
                 self.latest.set(stack);
                 return stack.read(address);
             }
-            let probed = Self::starting_with(self.previous.get());
-            probed.probe(address)?;
-            self.previous.set(probed.latest.get());
+            // The kernel checks tags too, and only these very bytes are sure to have the address's.
+            let last = address.checked_add(7)?;
+            if !sys::is_readable(address)
+                || (last / PAGE != address / PAGE && !sys::is_readable(last))
+            {
+                return None;
+            }
+            // SAFETY: As in `probe`.
+            self.previous.set(unsafe {
+                Window::new(address & !(PAGE - 1)..(last | (PAGE - 1)).checked_add(1)?)
+            });
         }
         // SAFETY: The caller has checked.
         unsafe { self.previous.get().read_ignoring_tags(address) }

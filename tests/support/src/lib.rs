@@ -4,6 +4,7 @@ pub mod chain;
 pub mod churn;
 pub mod eh_frame;
 pub mod fixture;
+pub mod generated;
 pub mod plugin;
 pub mod process;
 mod relay;
