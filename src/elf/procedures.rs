@@ -48,21 +48,22 @@ pub(super) fn rank(symbol: &ElfSymbol, name: &[u8]) -> (bool, bool, bool, usize)
 /// Tells whether a table lists every procedure. One of only the exported ones does not.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Census {
-    has_private: bool,
+    private: usize,
     has_compiled: bool,
 }
 
 impl Census {
     pub fn add(&mut self, procedure: &ElfSymbol) {
         let has_type = procedure.st_type() != elf::STT_NOTYPE;
-        self.has_private |= has_type && procedure.st_bind() == elf::STB_LOCAL;
+        self.private += usize::from(has_type && procedure.st_bind() == elf::STB_LOCAL);
         self.has_compiled |= procedure.st_size.get(Le) != 0;
     }
 
     /// How far a procedure without a size reaches if no other symbol follows. Zero if one without
     /// a symbol may follow.
     pub fn room(self, procedure: &ElfSymbol, code_end: CodeEnd<'_>) -> u32 {
-        let is_whole = self.has_private || !self.has_compiled;
+        // A linker that discards private symbols keeps `_init` and `_fini`.
+        let is_whole = self.private > 2 || !self.has_compiled;
         let end = code_end(procedure.st_shndx.get(Le).0).filter(|_| is_whole).unwrap_or(0);
         end.saturating_sub(procedure.st_value.get(Le)).min(i32::MAX as u64) as u32
     }

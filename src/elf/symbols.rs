@@ -293,7 +293,7 @@ mod tests {
             [(1, 0x100, 0x40), (7, 0x110, 0x10), (13, 0x200, 8), (21, 0x200, 8), (27, 0x300, 0)];
         let mut file = Vec::new();
         for (name, start, size) in entries {
-            let function = [if name == 7 { 0x02 } else { 0x12 }, 0, 1, 0];
+            let function = [if name <= 13 { 0x02 } else { 0x12 }, 0, 1, 0];
             file.extend(
                 [&name.to_le_bytes()[..], &function, &start.to_le_bytes(), &size.to_le_bytes()]
                     .concat(),

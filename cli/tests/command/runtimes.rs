@@ -11,8 +11,10 @@ use crate::{assert_in_order, unwind};
 const SAMPLES: usize = 30;
 
 fn start(program: &str, options: &[&str], source: &str) -> Target {
-    let source = fixture::root().join("tests/fixtures").join(source);
-    Target::start(Command::new(program).args(options).arg(source).current_dir(fixture::directory()))
+    // What the program leaves in its directory goes with that.
+    let (source, directory) =
+        (fixture::root().join("tests/fixtures").join(source), Scratch::directory());
+    Target::start(Command::new(program).args(options).arg(source).current_dir(&directory.0))
 }
 
 /// It is removed when this is dropped.
@@ -42,6 +44,7 @@ fn real_kernel_each_thread_of_a_jvm_is_walked_to_its_start_and_its_methods_are_n
     let jvm = start("java", &["-XX:+PreserveFramePointer"], "Busy.java");
     assert_threads_reach_their_start(&jvm, "JavaMain");
     let _map = perf_map(&jvm);
+    // The JVM writes it only when asked.
     process::succeed(Command::new("jcmd").args([&jvm.id().to_string(), "Compiler.perfmap"]));
     let is_named =
         |text: String| text.contains(" long Busy.spin(int)+0x") && text.contains(" Interpreter+0x");
@@ -51,8 +54,7 @@ fn real_kernel_each_thread_of_a_jvm_is_walked_to_its_start_and_its_methods_are_n
 #[test]
 #[ignore = "needs ptrace and nodejs: tests/run"]
 fn real_kernel_each_thread_of_node_is_walked_to_its_start_and_its_functions_are_named() {
-    let options = ["--perf-basic-prof", "--logfile=/dev/null", "--no-logfile-per-isolate"];
-    let node = start("node", &options, "busy.js");
+    let node = start("node", &["--perf-basic-prof"], "busy.js");
     let _map = perf_map(&node);
     assert_threads_reach_their_start(&node, "uv_run");
     assert!((0..SAMPLES).any(|_| stacks(&node).contains("innerWork ")), "{}", stacks(&node));
