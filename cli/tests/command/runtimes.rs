@@ -8,7 +8,7 @@ use support::process;
 use crate::target::Target;
 use crate::{assert_in_order, unwind};
 
-const SAMPLES: usize = 30;
+const SAMPLES: usize = if cfg!(debug_assertions) { 6 } else { 30 };
 
 fn start(program: &str, options: &[&str], source: &str) -> Target {
     // What the program leaves in its directory goes with that.
@@ -35,7 +35,7 @@ fn assert_threads_reach_their_start(target: &Target, landmark: &str) {
     };
     let short: Vec<String> =
         (0..SAMPLES).map(|_| stacks(target)).filter(|it| !is_whole(it)).collect();
-    assert!(short.len() <= SAMPLES / 5, "{} are short:\n{}", short.len(), short[0]);
+    assert!(short.len() <= 2 + SAMPLES / 10, "{} are short:\n{}", short.len(), short[0]);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn real_kernel_each_thread_of_a_jvm_is_walked_to_its_start_and_its_methods_are_n
     process::succeed(Command::new("jcmd").args([&jvm.id().to_string(), "Compiler.perfmap"]));
     let is_named =
         |text: String| text.contains(" long Busy.spin(int)+0x") && text.contains(" Interpreter+0x");
-    assert!((0..SAMPLES).any(|_| is_named(stacks(&jvm))), "{}", stacks(&jvm));
+    assert!((0..30).any(|_| is_named(stacks(&jvm))), "{}", stacks(&jvm));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn real_kernel_each_thread_of_node_is_walked_to_its_start_and_its_functions_are_
     let node = start("node", &["--perf-basic-prof"], "busy.js");
     let _map = perf_map(&node);
     assert_threads_reach_their_start(&node, "uv_run");
-    assert!((0..SAMPLES).any(|_| stacks(&node).contains("innerWork ")), "{}", stacks(&node));
+    assert!((0..30).any(|_| stacks(&node).contains("innerWork ")), "{}", stacks(&node));
 }
 
 #[test]

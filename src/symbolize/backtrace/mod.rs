@@ -128,11 +128,12 @@ impl BacktraceFrame {
         let module =
             module.map(|(_, module, binary)| (binary.clone(), module.relative_address(ip)));
         let has_file = module.as_ref().is_some_and(|(binary, _)| binary.path().is_absolute());
-        let name = if has_file {
-            None
-        } else {
-            loaded_name(address).pop().and_then(|frame| frame.function())
-        };
+        let found = if has_file { None } else { loaded_name(address).pop() };
+        // A name that is not mangled stays as it is, since it is escaped where it is shown.
+        let name = found.and_then(|it| match &it.symbol {
+            Some(symbol) if symbol.starts_with("_Z") || symbol.starts_with("_R") => it.function(),
+            _ => it.symbol,
+        });
         Self { ip, ip_is_exact, is_guessed, is_signal_frame, module, name }
     }
 
