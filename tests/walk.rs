@@ -255,7 +255,7 @@ mod aarch64 {
     #[test]
     fn signed_frame_records_are_stripped() {
         let flags = format!("{NO_TABLES} -fno-omit-frame-pointer -mbranch-protection=pac-ret");
-        for_each_build(&["gcc"], &[&flags], check_frame_pointers_alone);
+        for_each_build(&["gcc"], &[&flags], check_without_tables);
     }
 
     #[test]
