@@ -50,8 +50,8 @@ pub(super) fn to_return<A: Arch>(
     start: u64,
     after: Option<Call>,
 ) -> Option<Exit<A>> {
-    let mut way = Way::new(Goal::AnyReturn, after);
-    way.find(code, start)?;
+    let mut way = Way::BLANK;
+    way.find(code, start, Goal::AnyReturn, after)?;
     way.exit()
 }
 
@@ -64,8 +64,8 @@ pub(super) fn shape<A: Arch>(
     after: Option<Call>,
     at_goal: Option<&Shape<A>>,
 ) -> Option<Shape<A>> {
-    let mut way = Way::new(goal, after);
-    way.find(code, start)?;
+    let mut way = Way::BLANK;
+    way.find(code, start, goal, after)?;
     match at_goal {
         Some(shape) => way.path.shape_by(shape),
         None => way.path.shape_by_return(),
@@ -75,7 +75,8 @@ pub(super) fn shape<A: Arch>(
 /// The address of the goal.
 #[inline(never)]
 pub(super) fn find<A: Arch>(code: &Code<'_>, start: u64, goal: Goal) -> Option<u64> {
-    Way::<A>::new(goal, None).find(code, start)
+    let mut way = Way::<A>::BLANK;
+    way.find(code, start, goal, None)
 }
 
 impl<A: Arch> Exit<A> {
@@ -91,8 +92,9 @@ impl<A: Arch> Exit<A> {
 
 #[inline(never)]
 fn returns<A: Arch>(code: &Code<'_>, entry: u64) -> bool {
-    let mut way = Way::<A>::new(Goal::AnyReturn, None);
-    let end = way.find(code, entry).and_then(|end| code.instruction::<A>(end));
+    let mut way = Way::<A>::BLANK;
+    let end =
+        way.find(code, entry, Goal::AnyReturn, None).and_then(|end| code.instruction::<A>(end));
     end.is_some_and(|end| end.flow == Flow::Return) && way.path.rise() == Some(0)
 }
 
@@ -111,13 +113,25 @@ struct Way<A> {
 }
 
 impl<A: Arch> Way<A> {
-    #[inline(always)]
-    fn new(goal: Goal, after: Option<Call>) -> Self {
-        let (path, callees) = (Path::new(), None);
-        Self { goal, after, path, callees, rise_at_call: None, has_popped: false, is_far: false }
-    }
+    /// A function that made one would keep a second copy on the stack.
+    const BLANK: Self = Self {
+        goal: Goal::AnyReturn,
+        after: None,
+        path: Path::new(),
+        callees: None,
+        rise_at_call: None,
+        has_popped: false,
+        is_far: false,
+    };
 
-    fn find(&mut self, code: &Code<'_>, start: u64) -> Option<u64> {
+    fn find(
+        &mut self,
+        code: &Code<'_>,
+        start: u64,
+        goal: Goal,
+        after: Option<Call>,
+    ) -> Option<u64> {
+        (self.goal, self.after) = (goal, after);
         let steps = match self.goal {
             Goal::AnyReturn => 16_384,
             // Nothing caches the answer.

@@ -62,8 +62,7 @@ pub(super) struct Path<A> {
 }
 
 impl<A: Arch> Path<A> {
-    #[inline(always)]
-    pub fn new() -> Self {
+    pub const fn new() -> Self {
         let registers = PerSaved::new(UNTOUCHED);
         Self { sp: Place::SP, fp: Place::FP, peak: Place::SP, registers, is_before_calls: true }
     }

@@ -13,7 +13,7 @@ pub(crate) const SHAPE_WORDS: usize = 2 + MAX_SAVED / 2;
 pub(super) struct PerSaved<A, T>([T; MAX_SAVED], PhantomData<A>);
 
 impl<A: Arch, T: Copy> PerSaved<A, T> {
-    pub fn new(value: T) -> Self {
+    pub const fn new(value: T) -> Self {
         Self([value; MAX_SAVED], PhantomData)
     }
 
