@@ -2,15 +2,16 @@
 
 use std::fmt::{self, Write};
 
-use crate::text::{Printable, Text};
+use crate::text::Text;
 
 /// A procedure's name, and an offset into the procedure.
 ///
-/// `Display` demangles a Rust name, leaving its hash out, and escapes whatever is not printable
-/// text. Other names are shown as they are: [`demangle`](crate::demangle()) knows C++ too.
+/// `Display` shows it as [`demangle`](crate::demangle()) does: Rust and C++ as their source spells
+/// them, with whatever is not printable text escaped.
 ///
-/// Signal-safe, `Display` included. Demangling recurses, though: it takes about 6 KB of stack, and
-/// far more for deeply nested generics. On a small stack, print [`raw`](Self::raw).
+/// Signal-safe, `Display` included. Demangling recurses, though: it takes about 6 KB of stack for
+/// Rust and 16 KB for C++, and far more for long or deeply nested generics. On a small stack, print
+/// [`raw`](Self::raw).
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ProcName<'a> {
     raw: &'a [u8],
@@ -41,10 +42,11 @@ impl<'a> ProcName<'a> {
     }
 
     fn write_to(&self, out: &mut dyn Write) -> fmt::Result {
-        let text = str::from_utf8(self.raw).ok().filter(|_| !self.is_truncated);
-        match text.and_then(crate::demangle::rust) {
-            Some(demangled) => write!(Printable(out), "{demangled:#}"),
-            None => write!(out, "{}{}", Text(self.raw), if self.is_truncated { "..." } else { "" }),
+        // The start of a name can be a whole name of something else.
+        if self.is_truncated {
+            write!(out, "{}...", Text(self.raw))
+        } else {
+            write!(out, "{}", crate::demangle(self.raw))
         }
     }
 }

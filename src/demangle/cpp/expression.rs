@@ -10,7 +10,11 @@ impl<'a> Parser<'a, '_> {
             [b'T', _] => parser.template_parameter().and_then(|name| parser.with_arguments(name)),
             [b'0'..=b'9', _] | [b'o' | b'd', b'n'] => parser.unresolved_name(None),
             [b's', b'r'] => parser.scoped_name(),
-            [b'f', b'p' | b'L'] => parser.function_parameter(),
+            [b'f', b'p'] => parser.function_parameter(),
+            [b'f', b'L'] if parser.rest.as_bytes().get(2).is_some_and(u8::is_ascii_digit) => {
+                parser.function_parameter()
+            }
+            [b'u', _] => parser.builtin_call(),
             _ => parser.operation().and_then(|node| parser.add(node)),
         })
     }
@@ -19,6 +23,8 @@ impl<'a> Parser<'a, '_> {
         self.expect("L")?;
         let literal = if self.eat("_Z") || self.eat("Z") {
             self.encoding()
+        } else if self.rest.starts_with("Ul") {
+            self.unqualified_name(None)
         } else {
             let (kind, value) = (self.type_()?, self.take_while(|&byte| byte != b'E')?);
             if value.is_empty() { Some(kind) } else { self.add(Node::Literal(kind, value)) }
@@ -35,6 +41,13 @@ impl<'a> Parser<'a, '_> {
         }
         self.qualifiers(&["r", "V", "K"]);
         self.numbered("parm")
+    }
+
+    /// Such as `__is_same(T, int)`.
+    fn builtin_call(&mut self) -> Option<Id> {
+        let name = self.expect("u").and_then(|()| self.identifier())?;
+        let arguments = self.closed_list(Self::template_argument)?;
+        self.add(Node::Call(name, arguments))
     }
 
     fn scoped_name(&mut self) -> Option<Id> {
@@ -83,6 +96,25 @@ impl<'a> Parser<'a, '_> {
             "gs" => Node::Prefixed("::", self.expression()?),
             "sp" => Node::Expansion(self.expression()?),
             "sZ" => Node::PackLength(self.expression()?),
+            "sP" => Node::ArgumentCount(self.closed_list(Self::template_argument)?),
+            "fl" => Node::Fold(self.operator()?, None, Some(self.expression()?)),
+            "fr" => Node::Fold(self.operator()?, Some(self.expression()?), None),
+            "fL" | "fR" => {
+                Node::Fold(self.operator()?, Some(self.expression()?), Some(self.expression()?))
+            }
+            "rq" => self.requires_expression(false)?,
+            "rQ" => self.requires_expression(true)?,
+            code @ ("di" | "dx" | "dX") => {
+                Node::Designated(self.designator(code)?, self.expression()?)
+            }
+            "so" => self.subobject()?,
+            "mc" => {
+                let cast = Node::Cast(self.type_()?, self.expression()?);
+                self.offset().and(self.expect("E")).and(Some(cast))?
+            }
+            "cp" => Node::Call(self.expression()?, self.closed_list(Self::expression)?),
+            "ti" => Node::Applied("typeid ", self.type_()?),
+            "te" => Node::Applied("typeid ", self.expression()?),
             "st" => Node::Applied("sizeof ", self.type_()?),
             "at" => Node::Applied("alignof ", self.type_()?),
             "tr" => Node::Identifier("throw"),
@@ -97,6 +129,35 @@ impl<'a> Parser<'a, '_> {
             }
             _ => return None,
         })
+    }
+
+    fn designator(&mut self, code: &str) -> Option<Id> {
+        if code == "di" {
+            return self.identifier().and_then(|field| self.add(Node::Prefixed(".", field)));
+        }
+        let mut index = self.expression()?;
+        if code == "dX" {
+            let last = self.expression()?;
+            index = self.add(Node::Joined(index, " ... ", last))?;
+        }
+        let alone = self.add(Node::Item(index, None))?;
+        self.enclosed(&("[", "]"), Some(alone))
+    }
+
+    fn subobject(&mut self) -> Option<Node<'a>> {
+        let (kind, object, offset) = (self.type_()?, self.expression()?, self.offset()?);
+        // Which members of unions lead to it, and whether the pointer is one past its end.
+        self.take_while(|&byte| byte.is_ascii_digit() || byte == b'_')?;
+        self.eat("p");
+        self.expect("E").and(Some(Node::Subobject { object, kind, offset }))
+    }
+
+    /// In bytes. Zero is left out.
+    fn offset(&mut self) -> Option<Id> {
+        let sign = if self.eat("n") { "-" } else { "" };
+        let digits = self.take_while(u8::is_ascii_digit)?;
+        let digits = self.add(Node::Identifier(if digits.is_empty() { "0" } else { digits }))?;
+        self.add(Node::Prefixed(sign, digits))
     }
 
     fn new_expression(&mut self) -> Option<Node<'a>> {

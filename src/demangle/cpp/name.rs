@@ -33,7 +33,14 @@ impl Parser<'_, '_> {
             }
             let result = if parser.has_result(name) { Some(parser.type_()?) } else { None };
             let parameters = parser.parameters()?;
-            let function = parser.add(Node::Function { result, parameters, qualifiers })?;
+            let (exceptions, constraint) = (None, parser.constraint()?);
+            let function = parser.add(Node::Function {
+                result,
+                parameters,
+                qualifiers,
+                exceptions,
+                constraint,
+            })?;
             parser.add(Node::Signature(name, function))
         })
     }
@@ -47,7 +54,10 @@ impl Parser<'_, '_> {
                     is_template = true;
                     inner
                 }
-                Node::Local(_, inner) | Node::Nested(_, inner) | Node::Tagged(inner, _) => inner,
+                Node::Local(_, inner)
+                | Node::Nested(_, inner)
+                | Node::Tagged(inner, _)
+                | Node::Marked(inner, ..) => inner,
                 Node::Constructor(_) | Node::Destructor(_) | Node::Conversion(_) => return false,
                 _ => return is_template,
             }
@@ -64,6 +74,7 @@ impl Parser<'_, '_> {
             "TW" => ("TLS wrapper function for ", self.name()?.0),
             "TA" => ("template parameter object for ", self.template_argument()?),
             "GV" => ("guard variable for ", self.name()?.0),
+            "GI" => ("initializer for module ", self.module(None)??),
             "GA" => ("hidden alias for ", self.encoding()?),
             "GT" if self.eat("t") => ("transaction clone for ", self.encoding()?),
             "GT" if self.eat("n") => ("non-transaction clone for ", self.encoding()?),
@@ -102,7 +113,7 @@ impl Parser<'_, '_> {
     /// A name, and the qualifiers of the method that it may be.
     pub fn name(&mut self) -> Option<(Id, Qualifiers)> {
         if self.eat("N") {
-            let qualifiers = self.qualifiers(&["r", "V", "K", "R", "O"]);
+            let qualifiers = self.qualifiers(&["H", "r", "V", "K", "R", "O"]);
             return Some((self.scopes(true)?, qualifiers));
         }
         if self.eat("Z") {
@@ -110,6 +121,7 @@ impl Parser<'_, '_> {
         }
         let is_substituted = matches!(self.peek(), [b'S', second] if second != b't');
         let scope = if self.eat("S") { Some(self.substitution()?) } else { None };
+        let is_substituted = is_substituted && !self.is_module(scope?);
         let name = if is_substituted { scope? } else { self.unqualified_name(scope)? };
         if self.peek()[0] == b'I' && !is_substituted {
             self.remember(name)?;
@@ -126,6 +138,10 @@ impl Parser<'_, '_> {
                 [b'S', _] if name.is_none() && self.eat("S") => {
                     name = Some(self.substitution()?);
                     continue;
+                }
+                [b'S', _] if self.eat("S") => {
+                    let module = self.substitution().filter(|&id| self.is_module(id))?;
+                    self.name_in_module(name, Some(module))?
                 }
                 // The member that a lambda initialises is its scope like any other.
                 [b'M', _] if name.is_some() && self.eat("M") => continue,
@@ -172,7 +188,30 @@ impl Parser<'_, '_> {
         self.add(Node::Numbered(what, number))
     }
 
+    pub fn is_module(&self, id: Id) -> bool {
+        matches!(self.node(id), Node::Module { .. })
+    }
+
+    /// `outer`, with the further parts of a module's name that come next.
+    fn module(&mut self, mut outer: Option<Id>) -> Option<Option<Id>> {
+        while self.eat("W") {
+            let (is_partition, name) = (self.eat("P"), self.identifier()?);
+            let module = self.add(Node::Module { outer, name, is_partition })?;
+            outer = Some(self.remember(module)?);
+        }
+        Some(outer)
+    }
+
+    /// What a substitution gave as the `scope` may turn out to be the name's module.
     pub fn unqualified_name(&mut self, scope: Option<Id>) -> Option<Id> {
+        match scope {
+            Some(module) if self.is_module(module) => self.name_in_module(None, scope),
+            _ => self.name_in_module(scope, None),
+        }
+    }
+
+    fn name_in_module(&mut self, scope: Option<Id>, module: Option<Id>) -> Option<Id> {
+        let (module, is_friend) = (self.module(module)?, self.eat("F"));
         let mut name = match self.peek() {
             [b'0'..=b'9', _] => self.identifier()?,
             [b'L', _] => {
@@ -182,6 +221,12 @@ impl Parser<'_, '_> {
             [b'a'..=b'z', _] => self.operator_name()?,
             _ => self.compilers_name(scope)?,
         };
+        if module.is_some() {
+            name = self.add(Node::Marked(name, "@", module))?;
+        }
+        if is_friend {
+            name = self.add(Node::Marked(name, "[friend]", None))?;
+        }
         while self.eat("B") {
             let tag = self.identifier()?;
             name = self.add(Node::Tagged(name, tag))?;
@@ -198,12 +243,15 @@ impl Parser<'_, '_> {
                 let base = self.take(1).and_then(|_| self.type_())?;
                 Node::Constructor(self.class_name(base)?)
             }
-            b"DC" => Node::Binding(self.closed_list(Self::identifier)?),
+            b"DC" => Node::Enclosed(&("[", "]"), self.closed_list(Self::identifier)?),
             b"Ut" => return self.numbered("unnamed type"),
             b"Ul" => {
+                let declarations = self.declarations()?;
+                self.constraint()?;
                 let parameters = self.parameters()?;
+                self.constraint()?;
                 self.expect("E")?;
-                Node::Lambda(parameters, self.index(10)? + 1)
+                Node::Lambda { declarations, parameters, number: self.index(10)? + 1 }
             }
             _ => return None,
         };
@@ -215,10 +263,13 @@ impl Parser<'_, '_> {
         loop {
             class = match self.node(class) {
                 Node::Nested(scope, name) | Node::Local(scope, name) => match self.node(name) {
-                    Node::Lambda(..) | Node::Numbered(..) => scope,
+                    Node::Lambda { .. } | Node::Numbered(..) => scope,
                     _ => name,
                 },
-                Node::Template(name, _) | Node::Tagged(name, _) | Node::Signature(name, _) => name,
+                Node::Template(name, _)
+                | Node::Tagged(name, _)
+                | Node::Marked(name, ..)
+                | Node::Signature(name, _) => name,
                 Node::Standard(&(_, name)) => return self.add(Node::Identifier(name)),
                 _ => return Some(class),
             }
@@ -239,32 +290,11 @@ impl Parser<'_, '_> {
             Node::Conversion(target?)
         } else if self.eat("li") {
             Node::Prefixed("operator\"\" ", self.identifier()?)
+        } else if matches!(self.peek(), [b'v', b'0'..=b'9']) {
+            Node::Prefixed("operator ", self.take(2).and_then(|_| self.identifier())?)
         } else {
             Node::Operator(self.operator()?)
         };
         self.add(node)
-    }
-
-    /// `name`, with the template arguments that follow, if any do.
-    pub fn with_arguments(&mut self, name: Id) -> Option<Id> {
-        if !self.eat("I") {
-            return Some(name);
-        }
-        let outer = std::mem::take(&mut self.is_in_conversion);
-        let arguments = self.closed_list(Self::template_argument);
-        self.is_in_conversion = outer;
-        self.add(Node::Template(name, arguments?))
-    }
-
-    fn template_argument(&mut self) -> Option<Id> {
-        match self.peek()[0] {
-            b'L' => self.expression(),
-            b'X' if self.eat("X") => self.expression().filter(|_| self.eat("E")),
-            b'J' | b'I' => self.deeper(|parser| {
-                let arguments = parser.take(1).and(parser.closed_list(Self::template_argument))?;
-                parser.add(Node::Pack(arguments))
-            }),
-            _ => self.type_(),
-        }
     }
 }

@@ -1,28 +1,32 @@
 //! The parser's state, and the pieces of which every production is made. `None` is a name that is
 //! malformed, too large, or of a kind that is not known here.
 
-use arrayvec::ArrayVec;
-
 use super::operators::{OPERATORS, Operator};
-use super::tree::{Id, List, MAX_DEPTH, MAX_NODES, Node};
+use super::tree::{Id, List, MAX_DEPTH, Node};
 
 pub(super) struct Parser<'a, 'b> {
     pub rest: &'a str,
-    nodes: &'b mut ArrayVec<Node<'a>, MAX_NODES>,
+    nodes: &'b mut [Node<'a>],
+    node_count: usize,
     /// What `S_`, `S0_` and so on stand for.
-    substitutions: &'b mut ArrayVec<Id, MAX_NODES>,
+    substitutions: &'b mut [Id],
+    substitution_count: usize,
     depth: u32,
     /// In `operator T<int>`, the arguments are the operator's and not the parameter's.
     pub is_in_conversion: bool,
 }
 
 impl<'a, 'b> Parser<'a, 'b> {
-    pub fn new(
-        rest: &'a str,
-        nodes: &'b mut ArrayVec<Node<'a>, MAX_NODES>,
-        substitutions: &'b mut ArrayVec<Id, MAX_NODES>,
-    ) -> Self {
-        Self { rest, nodes, substitutions, depth: 0, is_in_conversion: false }
+    pub fn new(rest: &'a str, nodes: &'b mut [Node<'a>], substitutions: &'b mut [Id]) -> Self {
+        Self {
+            rest,
+            nodes,
+            node_count: 0,
+            substitutions,
+            substitution_count: 0,
+            depth: 0,
+            is_in_conversion: false,
+        }
     }
 
     pub fn node(&self, id: Id) -> Node<'a> {
@@ -30,13 +34,25 @@ impl<'a, 'b> Parser<'a, 'b> {
     }
 
     pub fn add(&mut self, node: Node<'a>) -> Option<Id> {
-        self.nodes.try_push(node).ok()?;
-        Some(self.nodes.len() as Id - 1)
+        *self.nodes.get_mut(self.node_count)? = node;
+        self.node_count += 1;
+        Some(self.node_count as Id - 1)
+    }
+
+    pub fn enclosed(&mut self, around: &'static (&str, &str), items: List) -> Option<Id> {
+        self.add(Node::Enclosed(around, items))
+    }
+
+    /// Whether a failure may be for want of room.
+    pub fn is_full(&self) -> bool {
+        self.node_count == self.nodes.len() || self.substitution_count == self.substitutions.len()
     }
 
     /// Makes a node the next that a substitution can stand for.
     pub fn remember(&mut self, id: Id) -> Option<Id> {
-        self.substitutions.try_push(id).ok().and(Some(id))
+        *self.substitutions.get_mut(self.substitution_count)? = id;
+        self.substitution_count += 1;
+        Some(id)
     }
 
     /// Every cycle of productions passes through here.
@@ -50,10 +66,10 @@ impl<'a, 'b> Parser<'a, 'b> {
     /// Parses with `parse` or, if that fails, leaves everything as it was.
     pub fn attempt(&mut self, parse: impl FnOnce(&mut Self) -> Option<Id>) -> Option<Id> {
         // Its nodes stay, so that attempts within attempts run out of room and not of time.
-        let (rest, substitutions) = (self.rest, self.substitutions.len());
+        let (rest, substitutions) = (self.rest, self.substitution_count);
         parse(self).or_else(|| {
             self.rest = rest;
-            self.substitutions.truncate(substitutions);
+            self.substitution_count = substitutions;
             None
         })
     }
@@ -142,7 +158,8 @@ impl<'a, 'b> Parser<'a, 'b> {
         match self.eat_any(STANDARD) {
             Some(names) => self.add(Node::Standard(names)),
             None => {
-                self.index(36).and_then(|index| self.substitutions.get(index as usize).copied())
+                let index = self.index(36)? as usize;
+                self.substitutions[..self.substitution_count].get(index).copied()
             }
         }
     }

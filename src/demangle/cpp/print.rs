@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Error, Result, Write};
 
+use super::print_template::Spelling;
 use super::tree::{Id, List, MAX_DEPTH, Node, items};
 
 /// Substitutions let a short name stand for an enormous one, so each node visited and each byte
@@ -18,7 +19,7 @@ pub(super) fn print(nodes: &[Node<'_>], root: Id, out: &mut dyn Write) -> Result
         work: 0,
         pack_index: None,
         named_template: None,
-        is_in_lambda: false,
+        spelling: Spelling::Argument,
     };
     printer.print(root, None)
 }
@@ -41,11 +42,10 @@ pub(super) struct Printer<'a> {
     depth: u32,
     work: usize,
     /// Which argument of each pack the expansion in progress is at.
-    pack_index: Option<usize>,
+    pub pack_index: Option<usize>,
     /// The arguments of the template whose name is being printed.
     named_template: List,
-    /// A generic lambda's parameters are `auto`.
-    is_in_lambda: bool,
+    pub spelling: Spelling,
 }
 
 impl Write for Printer<'_> {
@@ -65,6 +65,10 @@ impl Write for Printer<'_> {
 impl<'a> Printer<'a> {
     pub fn node(&self, id: Id) -> Node<'a> {
         self.nodes[usize::from(id)]
+    }
+
+    pub fn items(&self, list: List) -> impl Iterator<Item = Id> + use<'a> {
+        items(self.nodes, list)
     }
 
     /// Every recursion passes through here.
@@ -121,7 +125,9 @@ impl<'a> Printer<'a> {
 
     /// The argument that a node stands for if it is a parameter, and else the node.
     pub fn resolve<'s>(&self, mut id: Id, mut scope: Scope<'s>) -> Option<(Id, Scope<'s>)> {
-        while let (Node::Parameter(index), false) = (self.node(id), self.is_in_lambda) {
+        while let (Node::Parameter { level: 0, index }, Spelling::Argument) =
+            (self.node(id), self.spelling)
+        {
             (id, scope) = (items(self.nodes, scope?.list).nth(index as usize)?, scope?.outer);
             if let (Node::Pack(pack), Some(index)) = (self.node(id), self.pack_index) {
                 id = items(self.nodes, pack).nth(index)?;
@@ -161,15 +167,24 @@ impl<'a> Printer<'a> {
                     self.named_template.map(|list| Arguments { list: Some(list), outer: scope });
                 self.between("operator ", target, "", own.as_ref().or(scope))
             }
-            Node::Lambda(parameters, number) => {
-                let outer = std::mem::replace(&mut self.is_in_lambda, true);
-                self.list("{lambda(", parameters, ")", scope)?;
-                self.is_in_lambda = outer;
+            Node::Lambda { declarations, parameters, number } => {
+                self.lambda(declarations, parameters, scope)?;
                 write!(self, "#{number}}}")
             }
-            Node::Parameter(index) => write!(self, "auto:{}", index + 1),
+            Node::Declaration { kind, is_pack, .. } => {
+                self.between("", kind, if is_pack { "..." } else { "" }, scope)
+            }
+            Node::Parameter { level, index } => self.parameter(level, index),
+            Node::Module { outer: None, name, .. } => self.print(name, scope),
+            Node::Module { outer: Some(outer), name, is_partition } => {
+                self.joined(outer, if is_partition { ":" } else { "." }, name, scope)
+            }
+            Node::Marked(name, mark, more) => {
+                self.between("", name, mark, scope)?;
+                more.map_or(Ok(()), |more| self.print(more, scope))
+            }
             Node::Numbered(what, number) => write!(self, "{{{what}#{number}}}"),
-            Node::Binding(names) => self.list("[", names, "]", scope),
+            Node::Enclosed(&(open, close), items) => self.list(open, items, close, scope),
             Node::Signature(name, function) => self.signature(name, function, true, scope),
             Node::Prefixed(words, subject) => self.between(words, subject, "", scope),
             Node::Temporary(reference, number) => {
@@ -213,15 +228,17 @@ impl<'a> Printer<'a> {
             _ => None,
         };
         let scope = own.as_ref().or(outer);
-        let Node::Function { result, parameters, qualifiers } = self.node(function) else {
+        let Node::Function { result, constraint, .. } = self.node(function) else {
             return Err(Error);
         };
         let result = result.filter(|_| with_result);
-        let around = (self.pack_index.take(), std::mem::take(&mut self.is_in_lambda));
+        let around =
+            (self.pack_index.take(), std::mem::replace(&mut self.spelling, Spelling::Argument));
         self.before_function(result, scope)?;
         self.print(name, outer)?;
-        self.after_function(result, parameters, qualifiers, scope)?;
-        (self.pack_index, self.is_in_lambda) = around;
+        self.after_function(result, function, scope)?;
+        constraint.map_or(Ok(()), |constraint| self.constraint(name, constraint, scope))?;
+        (self.pack_index, self.spelling) = around;
         Ok(())
     }
 
@@ -247,7 +264,7 @@ impl<'a> Printer<'a> {
     ) -> std::result::Result<Option<usize>, fmt::Error> {
         use Node::*;
         let parts = match self.node(pattern) {
-            Parameter(index) if !self.is_in_lambda => {
+            Parameter { level: 0, index } if self.spelling == Spelling::Argument => {
                 let argument = items(self.nodes, scope.ok_or(Error)?.list).nth(index as usize);
                 let Some(Pack(pack)) = argument.map(|id| self.node(id)) else { return Ok(None) };
                 return Ok(Some(items(self.nodes, pack).count()));
@@ -256,9 +273,10 @@ impl<'a> Printer<'a> {
                 [Some(a), None]
             }
             Applied(_, a) | Unary(_, a) | Literal(a, _) | Conversion(a) => [Some(a), None],
-            Nested(a, b) | Joined(a, _, b) | MemberPointer { class: a, member: b } => {
-                [Some(a), Some(b)]
-            }
+            Designated(a, b)
+            | Nested(a, b)
+            | Joined(a, _, b)
+            | MemberPointer { class: a, member: b } => [Some(a), Some(b)],
             Binary(_, a, b) | Cast(a, b) | NamedCast(_, a, b) | Conditional(a, b, _) => {
                 [Some(a), Some(b)]
             }
@@ -266,7 +284,7 @@ impl<'a> Printer<'a> {
                 [Some(a), b]
             }
             Function { result: a, parameters: b, .. } | Braced(a, b) => [a, b],
-            Pack(a) | Sequence(a) => [a, None],
+            Pack(a) | Sequence(a) | Enclosed(_, a) => [a, None],
             _ => [None, None],
         };
         for part in parts.into_iter().flatten() {

@@ -3,6 +3,7 @@
 use std::fmt::{Error, Result, Write};
 
 use super::print::{Printer, Scope};
+use super::print_template::Spelling;
 use super::tree::{Id, Node, Qualifiers};
 
 impl Printer<'_> {
@@ -59,12 +60,70 @@ impl Printer<'_> {
                 kind.map_or(Ok(()), |kind| self.print(kind, scope))?;
                 self.list("{", items, "}", scope)
             }
+            Node::PackLength(pack) if self.spelling == Spelling::Placeholder => {
+                self.between("sizeof...(", pack, ")", scope)
+            }
             Node::PackLength(pack) => {
                 let length = self.pack_length(pack, scope)?.unwrap_or(0);
                 write!(self, "{length}")
             }
+            Node::ArgumentCount(arguments) => {
+                let mut count = 0;
+                for argument in self.items(arguments) {
+                    count += match self.node(argument) {
+                        Node::Expansion(pattern) => self.pack_length(pattern, scope)?.unwrap_or(0),
+                        _ => 1,
+                    };
+                }
+                write!(self, "{count}")
+            }
+            Node::Fold(operator, left, right) => self.fold(operator.symbol, left, right, scope),
+            Node::Designated(designator, value) => {
+                self.print(designator, scope)?;
+                if let Node::Designated(..) = self.node(value) {
+                    return self.print(value, scope);
+                }
+                self.write_str("=")?;
+                self.operand(value, scope)
+            }
+            Node::Subobject { object, kind, offset } => {
+                self.print(object, scope)?;
+                self.between(".<", kind, " at offset ", scope)?;
+                self.between("", offset, ">", scope)
+            }
+            Node::Requires { parameters, requirements } => {
+                self.write_str("requires ")?;
+                parameters.map_or(Ok(()), |_| self.list("(", parameters, ") ", scope))?;
+                self.write_str("{")?;
+                self.items(requirements)
+                    .try_for_each(|item| self.between(" ", item, ";", scope))?;
+                self.write_str(" }")
+            }
             _ => Err(Error),
         }
+    }
+
+    fn fold(
+        &mut self,
+        sign: &str,
+        left: Option<Id>,
+        right: Option<Id>,
+        scope: Scope<'_>,
+    ) -> Result {
+        // A pack is printed whole.
+        let outer = self.pack_index.take();
+        self.write_str("(")?;
+        if let Some(left) = left {
+            self.operand(left, scope)?;
+            self.write_str(sign)?;
+        }
+        self.write_str("...")?;
+        if let Some(right) = right {
+            self.write_str(sign)?;
+            self.operand(right, scope)?;
+        }
+        self.pack_index = outer;
+        self.write_str(")")
     }
 
     /// In parentheses, unless it is a plain name.

@@ -3,7 +3,7 @@
 use std::fmt::{Error, Result, Write};
 
 use super::print::{Printer, Scope};
-use super::tree::{Id, List, Node, Qualifiers};
+use super::tree::{Id, Node, Qualifiers};
 
 /// A pointer or reference: what it leads to, and its sign. A pointer to a member has its class.
 struct Indirection<'s> {
@@ -47,9 +47,7 @@ impl Printer<'_> {
                 return printer.after_name(target, scope);
             }
             match printer.node(id) {
-                Node::Function { result, parameters, qualifiers } => {
-                    printer.after_function(result, parameters, qualifiers, scope)
-                }
+                Node::Function { result, .. } => printer.after_function(result, id, scope),
                 Node::Array { element, length } => {
                     printer.write_str(if printer.last == b']' { "[" } else { " [" })?;
                     length.map_or(Ok(()), |length| printer.print(length, scope))?;
@@ -120,14 +118,12 @@ impl Printer<'_> {
         self.write_str(if self.goes_around_name(result, scope) { "" } else { " " })
     }
 
-    pub fn after_function(
-        &mut self,
-        result: Option<Id>,
-        parameters: List,
-        qualifiers: Qualifiers,
-        scope: Scope<'_>,
-    ) -> Result {
-        self.list("(", parameters, ")", scope)?;
+    pub fn after_function(&mut self, result: Option<Id>, function: Id, scope: Scope<'_>) -> Result {
+        let Node::Function { parameters, qualifiers, exceptions, .. } = self.node(function) else {
+            return Err(Error);
+        };
+        self.list(if qualifiers.has("H") { "(this " } else { "(" }, parameters, ")", scope)?;
+        exceptions.map_or(Ok(()), |exceptions| self.print(exceptions, scope))?;
         self.qualifiers(qualifiers)?;
         result.map_or(Ok(()), |result| self.after_name(result, scope))
     }

@@ -4,6 +4,8 @@ use super::operators::Operator;
 
 /// Enough for a name of some 5,000 bytes.
 pub(super) const MAX_NODES: usize = 2048;
+/// Enough for most names.
+pub(super) const FEW_NODES: usize = 256;
 /// Of the parser's and the printer's recursion. Real names reach a third of it.
 pub(super) const MAX_DEPTH: u32 = 256;
 
@@ -32,12 +34,30 @@ pub(super) enum Node<'a> {
     Operator(&'static Operator),
     /// `operator type`
     Conversion(Id),
-    /// `{lambda(parameters)#number}`
-    Lambda(List, u32),
+    /// `{lambda<declarations>(parameters)#number}`
+    Lambda {
+        declarations: List,
+        parameters: List,
+        number: u32,
+    },
+    /// Of a template parameter. In a lambda, its name is `prefix` and its index.
+    Declaration {
+        kind: Id,
+        prefix: &'static str,
+        is_pack: bool,
+    },
+    /// `outer.name`, or `outer:name` for a partition.
+    Module {
+        outer: Option<Id>,
+        name: Id,
+        is_partition: bool,
+    },
+    /// A name, and what is printed after it, as in `name@module`.
+    Marked(Id, &'static str, Option<Id>),
     /// `{what#number}`
     Numbered(&'static str, u32),
-    /// `[a, b]`
-    Binding(List),
+    /// A list between two pieces of text, as in `[a, b]`.
+    Enclosed(&'static (&'static str, &'static str), List),
     /// A name with its [`Node::Function`].
     Signature(Id, Id),
     /// Words such as `vtable for `, and what they are about.
@@ -64,6 +84,10 @@ pub(super) enum Node<'a> {
         result: Option<Id>,
         parameters: List,
         qualifiers: Qualifiers,
+        /// `noexcept(condition)` or `throw(types)`
+        exceptions: Option<Id>,
+        /// What follows `requires`.
+        constraint: Option<Id>,
     },
     Array {
         element: Id,
@@ -71,8 +95,12 @@ pub(super) enum Node<'a> {
     },
     /// The words, and their operand in parentheses, as in `decltype (x)`.
     Applied(&'static str, Id),
-    /// The argument with this index, of the template in whose signature it is printed.
-    Parameter(u32),
+    /// The argument with this index, of the template in whose signature it is printed. At a
+    /// higher level, it is a parameter of a template within that one.
+    Parameter {
+        level: u32,
+        index: u32,
+    },
     /// The arguments of a variadic parameter.
     Pack(List),
     /// A pattern, once for each argument of the packs in it.
@@ -93,6 +121,23 @@ pub(super) enum Node<'a> {
     Braced(Option<Id>, List),
     /// `sizeof...`, which is printed as its value.
     PackLength(Id),
+    /// The same, of a pack whose arguments are known but for the expansions among them.
+    ArgumentCount(List),
+    /// `(left + ... + right)`, of which one side may be missing.
+    Fold(&'static Operator, Option<Id>, Option<Id>),
+    /// `.field=value` or `[index]=value`
+    Designated(Id, Id),
+    /// `object.<type at offset bytes>`
+    Subobject {
+        object: Id,
+        kind: Id,
+        offset: Id,
+    },
+    /// `requires (parameters) { requirements; }`
+    Requires {
+        parameters: List,
+        requirements: List,
+    },
 }
 
 /// A bit for each of [`Self::WORDS`].
@@ -101,7 +146,7 @@ pub(super) struct Qualifiers(pub u8);
 
 impl Qualifiers {
     /// As mangled and as printed, in the order of printing.
-    pub const WORDS: [(&'static str, &'static str); 7] = [
+    pub const WORDS: [(&'static str, &'static str); 8] = [
         ("Dx", " transaction_safe"),
         ("Do", " noexcept"),
         ("K", " const"),
@@ -109,7 +154,13 @@ impl Qualifiers {
         ("r", " restrict"),
         ("R", " &"),
         ("O", " &&"),
+        // The first parameter is `this`, and says so itself.
+        ("H", ""),
     ];
+
+    pub fn has(self, code: &str) -> bool {
+        self.with(code).0 == self.0
+    }
 
     pub fn with(self, code: &str) -> Self {
         let bit = Self::WORDS.iter().position(|&(mangled, _)| mangled == code);

@@ -27,10 +27,23 @@ impl Parser<'_, '_> {
             let new = match parser.peek() {
                 [b'S', second] if second != b't' => {
                     let known = parser.take(1).and_then(|_| parser.substitution())?;
-                    if parser.peek()[0] != b'I' {
+                    if parser.is_module(known) {
+                        let name = parser.unqualified_name(Some(known))?;
+                        if parser.peek()[0] == b'I' {
+                            parser.remember(name)?;
+                        }
+                        parser.with_arguments(name)?
+                    } else if parser.peek()[0] == b'I' {
+                        parser.with_arguments(known)?
+                    } else {
                         return Some(known);
                     }
-                    parser.with_arguments(known)?
+                }
+                [b'T', b's' | b'u' | b'e'] => {
+                    let keyword =
+                        parser.eat_any(&[("Ts", "struct "), ("Tu", "union "), ("Te", "enum ")])?;
+                    let name = parser.name()?.0;
+                    parser.add(Node::Prefixed(keyword, name))?
                 }
                 [b'T', _] => {
                     let mut parameter = parser.template_parameter()?;
@@ -40,9 +53,11 @@ impl Parser<'_, '_> {
                     }
                     parameter
                 }
-                [b'S' | b'N' | b'Z' | b'0'..=b'9', _] => parser.name()?.0,
+                [b'S' | b'N' | b'Z' | b'W' | b'0'..=b'9', _] => parser.name()?.0,
                 [b'D', b't' | b'T'] => parser.decltype()?,
-                [b'r' | b'V' | b'K' | b'F', _] | [b'D', b'o' | b'x'] => parser.qualified_type()?,
+                [b'r' | b'V' | b'K' | b'F', _] | [b'D', b'o' | b'O' | b'w' | b'x'] => {
+                    parser.qualified_type()?
+                }
                 _ => parser.compound_type()?,
             };
             parser.remember(new)
@@ -50,7 +65,9 @@ impl Parser<'_, '_> {
     }
 
     fn qualified_type(&mut self) -> Option<Id> {
-        let mut qualifiers = self.qualifiers(&["r", "V", "K", "Do", "Dx"]);
+        let mut qualifiers = self.qualifiers(&["r", "V", "K", "Do"]);
+        let exceptions = self.exceptions()?;
+        qualifiers.0 |= self.qualifiers(&["Dx"]).0;
         if !self.eat("F") {
             let inner = self.type_()?;
             return self.add(Node::Qualified(inner, qualifiers));
@@ -60,7 +77,19 @@ impl Parser<'_, '_> {
         let (result, parameters) = (Some(self.type_()?), self.parameters()?);
         qualifiers.0 |= self.qualifiers(&["R", "O"]).0;
         self.expect("E")?;
-        self.add(Node::Function { result, parameters, qualifiers })
+        self.add(Node::Function { result, parameters, qualifiers, exceptions, constraint: None })
+    }
+
+    /// A function type's `noexcept(condition)` or `throw(types)`, if one comes next.
+    fn exceptions(&mut self) -> Option<Option<Id>> {
+        let (around, items) = if self.eat("DO") {
+            (&(" noexcept(", ")"), self.closed_list(Self::expression)?)
+        } else if self.eat("Dw") {
+            (&(" throw(", ")"), self.closed_list(Self::type_)?)
+        } else {
+            return Some(None);
+        };
+        self.enclosed(around, items).map(Some)
     }
 
     fn compound_type(&mut self) -> Option<Id> {
@@ -80,6 +109,10 @@ impl Parser<'_, '_> {
                 let length = self.length()?;
                 Node::Joined(self.type_()?, " ", self.add(Node::Applied("__vector", length))?)
             }
+            "DB" => Node::Applied("_BitInt", self.length()?),
+            "DU" => Node::Applied("unsigned _BitInt", self.length()?),
+            "Dk" => Node::Marked(self.name()?.0, " auto", None),
+            "DK" => Node::Marked(self.name()?.0, " decltype(auto)", None),
             "Dp" => Node::Expansion(self.type_()?),
             "u" => return self.identifier().and_then(|name| self.with_arguments(name)),
             "U" => {
@@ -110,14 +143,10 @@ impl Parser<'_, '_> {
         if self.eat("v") {
             return Some(None);
         }
-        let is_over =
-            |parser: &mut Self| matches!(parser.peek(), [0 | b'E' | b'.', _] | [b'R' | b'O', b'E']);
+        let is_over = |parser: &mut Self| {
+            matches!(parser.peek(), [0 | b'E' | b'.' | b'Q', _] | [b'R' | b'O', b'E'])
+        };
         self.list(Self::type_, is_over).filter(Option::is_some)
-    }
-
-    pub fn template_parameter(&mut self) -> Option<Id> {
-        let index = self.expect("T").and_then(|()| self.index(10))?;
-        self.add(Node::Parameter(index))
     }
 
     pub fn decltype(&mut self) -> Option<Id> {
