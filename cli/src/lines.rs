@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::failure::{Failure, Outcome};
 
 /// A longer line is taken in pieces, so that memory stays bounded.
-const MAX_LINE: u64 = 1 << 20;
+const MAX_LINE: usize = 1 << 20;
 
 pub type Output = BufWriter<StdoutLock<'static>>;
 
@@ -30,13 +30,32 @@ pub fn each(
         if !input.buffer().contains(&b'\n') {
             out.flush()?;
         }
-        line.clear();
-        match input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
-            Ok(0) => return Ok(()),
-            Ok(_) => filter(&line, out)?,
-            Err(error) => return Err(Failure::about(name, error)),
+        let room = MAX_LINE - line.len();
+        let read = input.by_ref().take(room as u64).read_until(b'\n', &mut line);
+        read.map_err(|error| Failure::about(name, error))?;
+        if line.is_empty() {
+            return Ok(());
         }
+        let goes_on = line.len() == MAX_LINE && !line.ends_with(b"\n");
+        let end = if goes_on { end_of_piece(&line) } else { line.len() };
+        filter(&line[..end], out)?;
+        line.drain(..end);
     }
+}
+
+/// Where to cut the start of a long line so that no word is split: at its last space, or else at the
+/// last byte that a mangled name cannot have.
+fn end_of_piece(start: &[u8]) -> usize {
+    /// Of a colour's escape sequence, which stays with the name that follows it.
+    const MAX_ESCAPE: usize = 64;
+    let last = |is_wanted: fn(&u8) -> bool| start.iter().rposition(is_wanted).filter(|&at| at > 0);
+    let separator = || {
+        let at = last(|byte| {
+            byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_$.".contains(byte)
+        })?;
+        Some(last(|&byte| byte == 0x1b).filter(|escape| at - escape < MAX_ESCAPE).unwrap_or(at))
+    };
+    last(u8::is_ascii_whitespace).or_else(separator).unwrap_or(start.len())
 }
 
 /// Like [`each`], for each of `files`, or for standard input if there are none.

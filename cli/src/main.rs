@@ -37,7 +37,7 @@ struct Symbolize {
     /// Take addresses of this ELF file, as addr2line does
     #[arg(short, long, value_name = "FILE")]
     exe: Option<std::path::PathBuf>,
-    /// With -e, addresses in hexadecimal. Without it, log files. By default, standard input
+    /// With -e, addresses in hexadecimal, or SYMBOL+OFFSET. Without it, log files. By default, standard input
     #[arg(value_name = "ADDRESS|LOG")]
     inputs: Vec<std::ffi::OsString>,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use object::read::elf::ElfFile64;
+use object::read::elf::{ElfFile64, ElfSection64};
 use object::{LittleEndian as Le, Object as _, ObjectSection};
 
 use super::error::{FileError, FileErrorKind};
@@ -21,6 +21,15 @@ use crate::sys::FileStamp;
 /// What a section of `stored` bytes may inflate to. Real ones grow less than twentyfold.
 fn inflation_limit(stored: usize) -> u64 {
     (stored as u64).saturating_mul(256).clamp(16 << 20, 4 << 30)
+}
+
+pub(super) fn section_named<'a, 'f>(
+    file: &'f ElfFile64<'a, Le>,
+    name: &str,
+) -> Option<ElfSection64<'a, 'f, Le>> {
+    // Before linking, gcc gives each type a section of the same name, ahead of the code's.
+    let last = file.sections().filter(|section| section.name() == Ok(name)).last();
+    last.or_else(|| file.section_by_name(name))
 }
 
 /// An ELF file of any architecture. It is cheap to clone.
@@ -63,6 +72,11 @@ impl ElfFile {
     #[cfg(feature = "remote")]
     pub fn from_image(name: &Path, image: Vec<u8>) -> Result<Self, FileError> {
         Ok(Self { path: name.into(), backing: None, object: Object::from_image(name, image)? })
+    }
+
+    /// An image that was made from this file.
+    pub(super) fn with_object(&self, object: Arc<Object>) -> Self {
+        Self { path: self.path.clone(), backing: None, object }
     }
 
     /// The same for as long as both files live if, and only if, they have the same object.
@@ -150,9 +164,7 @@ impl ElfFile {
     /// A section, inflated. It is empty if the file has none.
     pub fn section(&self, name: &str) -> Result<Section<'_>, FileError> {
         let parsed = self.parsed().ok_or_else(|| FileError::overwritten(&self.path))?;
-        // In a `.dwo` file, gcc gives each type a section of the same name, ahead of the code's.
-        let last = parsed.sections().filter(|section| section.name() == Ok(name)).last();
-        let Some(section) = last.or_else(|| parsed.section_by_name(name)) else {
+        let Some(section) = section_named(&parsed, name) else {
             return Ok(Section { address: 0, data: Cow::Borrowed(&[]) });
         };
         let stored = section.compressed_data().map_err(|cause| self.damage(name, cause))?;
@@ -167,7 +179,7 @@ impl ElfFile {
     /// The small ELF file with symbols that some distributions leave in a stripped one.
     pub fn embedded_symbols(&self) -> Result<Option<Self>, FileError> {
         let object = get_or_build(&self.object.embedded, || self.inflate_embedded()).clone()?;
-        Ok(object.map(|object| Self { path: self.path.clone(), backing: None, object }))
+        Ok(object.map(|object| self.with_object(object)))
     }
 
     fn inflate_embedded(&self) -> Result<Option<Arc<Object>>, FileError> {

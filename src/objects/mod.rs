@@ -11,6 +11,7 @@ mod file;
 mod frames;
 mod names;
 mod object;
+mod relocatable;
 pub(crate) mod search;
 mod sharing;
 
@@ -26,6 +27,7 @@ pub(crate) use names::Names;
 #[cfg(feature = "remote")]
 pub(crate) use object::check_magic;
 pub(crate) use object::map;
+pub(crate) use relocatable::Placement;
 pub use search::SearchPaths;
 #[cfg(feature = "remote")]
 pub(crate) use sharing::get_or_build;

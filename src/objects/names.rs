@@ -88,6 +88,20 @@ impl Names {
         addresses.dedup();
         addresses
     }
+
+    /// The address of the first symbol whose name `is_wanted`.
+    pub fn first(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Option<u64> {
+        self.tables().filter_map(Symbols::entries_and_strings).find_map(|(symbols, strings)| {
+            let is_named = |symbol: &&ElfSymbol| {
+                let rest = strings.get(symbol.st_name.get(Le) as usize..).unwrap_or_default();
+                let name = std::ffi::CStr::from_bytes_until_nul(rest).unwrap_or_default();
+                symbol.st_shndx.get(Le) != object::elf::SHN_UNDEF
+                    && symbol.st_type() != object::elf::STT_FILE
+                    && is_wanted(unversioned(name.to_bytes()))
+            };
+            Some(symbols.iter().find(is_named)?.st_value.get(Le))
+        })
+    }
 }
 
 /// `memcpy`, not `memcpy@@GLIBC_2.14`.

@@ -1,16 +1,18 @@
 //! A file's DWARF, with the split parts that a query turns out to need.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use elsa::FrozenVec;
-use gimli::{DwarfPackage, DwarfSections, LittleEndian, SectionId};
+use gimli::{DwarfPackage, DwarfSections, Reader as _, SectionId};
 
 use super::SourceFrame;
-use super::units::{Reader, Units};
+use super::discarded::{CodeStart, Reader};
+use super::discriminators::Discriminators;
+use super::units::Units;
 use crate::objects::search::{first_good, path_of, with_suffix};
 use crate::objects::{ElfFile, FileError, FileErrorKind, SearchPaths};
 
@@ -21,6 +23,7 @@ struct Store {
     /// The executable or library, beside which split parts may be.
     binary: PathBuf,
     main: ElfFile,
+    code: CodeStart,
     others: FrozenVec<Box<ElfFile>>,
     inflated: FrozenVec<Vec<u8>>,
 }
@@ -28,6 +31,7 @@ struct Store {
 struct Parsed<'a> {
     units: Units<'a>,
     package: OnceCell<Option<DwarfPackage<Reader<'a>>>>,
+    discriminators: RefCell<Discriminators>,
 }
 
 self_cell::self_cell!(
@@ -46,14 +50,16 @@ impl Dwarf {
         notes: &mut Vec<FileError>,
     ) -> Result<Self, FileError> {
         let (others, inflated) = Default::default();
-        Self::try_new(Store { binary: binary.into(), main, others, inflated }, |store| {
+        let code = CodeStart::of(&main);
+        Self::try_new(Store { binary: binary.into(), main, code, others, inflated }, |store| {
             let load = |file| DwarfSections::load(|id| store.section(file, id, false));
             let supplement = search.supplement(&store.main, notes);
             let supplement =
                 supplement.map(|file| load(store.others.push_get(Box::new(file)))).transpose()?;
             Ok(Parsed {
-                units: Units::new(load(&store.main)?, supplement),
+                units: Units::new(load(&store.main)?, supplement, code),
                 package: OnceCell::new(),
+                discriminators: RefCell::default(),
             })
         })
     }
@@ -66,7 +72,7 @@ impl Dwarf {
         notes: &mut Vec<FileError>,
     ) -> Result<Vec<SourceFrame>, FileError> {
         self.with_dependent(|store, parsed| {
-            store.others.iter().chain([&store.main]).try_for_each(ElfFile::check_intact)?;
+            store.check_intact()?;
             let mut query = |context| parsed.query(store, context, address, search, notes);
             match parsed.units.narrow(address).map(&mut query) {
                 Some(Ok(frames)) if !frames.is_empty() => Ok(frames),
@@ -78,9 +84,52 @@ impl Dwarf {
             }
         })
     }
+
+    pub fn discriminator(
+        &self,
+        address: u64,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> Option<u64> {
+        self.with_dependent(|store, parsed| {
+            store.check_intact().ok()?;
+            let lowered = store.code.lowered(address);
+            let mut unit_in = |context| {
+                parsed.complete(
+                    store,
+                    Context::find_dwarf_and_unit(context, lowered),
+                    search,
+                    notes,
+                )
+            };
+            let narrow = parsed.units.narrow(address).and_then(&mut unit_in);
+            let unit = narrow.or_else(|| unit_in(parsed.units.whole().ok()?))?;
+            parsed.discriminators.borrow_mut().find(|| parsed.units.dwarf(), unit, lowered)
+        })
+    }
 }
 
 impl<'a> Parsed<'a> {
+    /// Gives a look-up the split units that it asks for.
+    fn complete<L: LookupContinuation<Buf = Reader<'a>>>(
+        &self,
+        store: &'a Store,
+        mut lookup: LookupResult<L>,
+        search: &SearchPaths,
+        notes: &mut Vec<FileError>,
+    ) -> L::Output {
+        loop {
+            lookup = match lookup {
+                LookupResult::Output(found) => return found,
+                LookupResult::Load { load, continuation } => {
+                    let package = self.package.get_or_init(|| store.package(search, notes));
+                    let unit = store.split_unit(&load, package.as_ref(), search, notes);
+                    continuation.resume(unit.map(Arc::new))
+                }
+            };
+        }
+    }
+
     fn query(
         &self,
         store: &'a Store,
@@ -89,23 +138,15 @@ impl<'a> Parsed<'a> {
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> gimli::Result<Vec<SourceFrame>> {
-        // addr2line adds one to the address.
-        let mut lookup = context.find_frames(address.min(u64::MAX - 1));
-        let mut found = loop {
-            lookup = match lookup {
-                LookupResult::Output(found) => break found?,
-                LookupResult::Load { load, continuation } => {
-                    let package = self.package.get_or_init(|| store.package(search, notes));
-                    let unit = store.split_unit(&load, package.as_ref(), search, notes);
-                    continuation.resume(unit.map(Arc::new))
-                }
-            };
-        };
+        let lookup = context.find_frames(store.code.lowered(address));
+        let mut found = self.complete(store, lookup, search, notes)?;
         let mut frames = Vec::new();
         while let Some(frame) = found.next()? {
             let place = frame.location.as_ref();
             frames.push(SourceFrame {
-                symbol: frame.function.map(|function| function.name.to_string_lossy().into()),
+                symbol: frame
+                    .function
+                    .map(|function| function.name.inner().to_string_lossy().into()),
                 offset: None,
                 file: place.and_then(|place| place.file).map(|file| search.source(file.as_ref())),
                 line: place.and_then(|place| place.line),
@@ -118,6 +159,10 @@ impl<'a> Parsed<'a> {
 }
 
 impl Store {
+    fn check_intact(&self) -> Result<(), FileError> {
+        self.others.iter().chain([&self.main]).try_for_each(ElfFile::check_intact)
+    }
+
     fn section<'a>(
         &'a self,
         file: &'a ElfFile,
@@ -133,14 +178,14 @@ impl Store {
                 DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
             );
         let name = if is_split { id.dwo_name() } else { Some(id.name()) };
-        let bytes = match name.filter(|_| !is_unused).map(|name| file.section(name)).transpose()? {
-            None => &[],
-            Some(section) => match section.data {
-                Cow::Borrowed(bytes) => bytes,
-                Cow::Owned(bytes) => self.inflated.push_get(bytes),
-            },
+        let Some(name) = name.filter(|_| !is_unused) else { return Ok(self.code.reader(id, &[])) };
+        let mut data = file.section(name)?.data;
+        file.relocate(name, &mut data);
+        let bytes = match data {
+            Cow::Borrowed(bytes) => bytes,
+            Cow::Owned(bytes) => self.inflated.push_get(bytes),
         };
-        Ok(Reader::new(bytes, LittleEndian))
+        Ok(self.code.reader(id, bytes))
     }
 
     fn package(
@@ -154,8 +199,8 @@ impl Store {
         let loaded = gimli::DwarfPackageSections::load(|id| {
             self.section(file, id, true).map_err(Either::File)
         });
-        let empty = Reader::new(&[], LittleEndian);
-        let package = loaded.and_then(|sections| Ok(sections.borrow(|&section| section, empty)?));
+        let empty = self.code.reader(SectionId::DebugInfo, &[]);
+        let package = loaded.and_then(|sections| Ok(sections.borrow(Reader::clone, empty)?));
         package.map_err(|error| notes.push(error.about(file))).ok()
     }
 
@@ -171,9 +216,11 @@ impl Store {
         {
             return Some(unit);
         }
-        let directory =
-            wanted.comp_dir.map_or(Path::new(""), |directory| path_of(directory.slice()));
-        let path = directory.join(path_of(wanted.path?.slice()));
+        let directory = wanted
+            .comp_dir
+            .as_ref()
+            .map_or(Path::new(""), |directory| path_of(directory.inner().slice()));
+        let path = directory.join(path_of(wanted.path.as_ref()?.inner().slice()));
         let beside = self.binary.with_file_name(path.file_name()?);
         let places = [search.source(&path), search.in_sysroot(&path), beside];
         for candidate in places.into_iter().chain(search.namesakes(&path, "")) {
@@ -199,11 +246,12 @@ impl Store {
         sections.make_dwo(&wanted.parent);
         let mut units = sections.units();
         while let Some(header) = units.next()? {
+            let start = header.debug_info_offset().map_or(0, |offset| offset.0);
             if sections.unit(header)?.dwo_id == Some(wanted.dwo_id) {
                 // addr2line takes the first unit, and clang puts those of types ahead of it.
-                let start = header.debug_info_offset().map_or(0, |offset| offset.0);
-                let all = *gimli::Section::reader(&sections.debug_info);
-                sections.debug_info = all.range_from(start..).into();
+                let mut rest = gimli::Section::reader(&sections.debug_info).clone();
+                rest.skip(start)?;
+                sections.debug_info = rest.into();
                 return Ok(sections);
             }
         }

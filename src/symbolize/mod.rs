@@ -11,8 +11,11 @@
 //! ```
 
 mod backtrace;
+mod discarded;
+mod discriminators;
 mod dwarf;
 mod panic;
+mod places;
 mod sources;
 mod symbolizer;
 mod traced;
@@ -23,6 +26,7 @@ use std::path::PathBuf;
 
 pub use backtrace::{Backtrace, BacktraceFrame, ParseBacktraceError, ResolvedBacktrace, Style};
 pub use panic::install_panic_hook;
+pub use places::SymbolPlace;
 pub use symbolizer::Symbolizer;
 pub use traced::Traced;
 

@@ -6,13 +6,16 @@ use std::sync::Arc;
 use super::SourceFrame;
 use super::dwarf::Dwarf;
 use crate::objects::{
-    Binary, ElfFile, FileError, FileErrorKind, ForkSafeMutex, Names, Registry, SearchPaths,
+    Binary, ElfFile, FileError, FileErrorKind, ForkSafeMutex, Names, Placement, Registry,
+    SearchPaths,
 };
 
 pub(super) struct Sources {
     dwarf: Option<SharedDwarf>,
     was_overwritten: bool,
     pub names: Names,
+    pub file: ElfFile,
+    pub placement: Placement,
 }
 
 /// The DWARF of an object, parsed once for all who look for its parts in the same places.
@@ -95,9 +98,18 @@ impl Sources {
         let file = search.open(binary, notes)?;
         let debug =
             if file.has_section(".debug_info") { None } else { search.debug_file(&file, notes) };
+        let (file, debug) = (file.placed()?, debug.map(ElfFile::placed).transpose()?);
         let holder = debug.iter().chain([&file]).find(|file| file.has_section(".debug_info"));
         let dwarf = holder.and_then(|holder| SharedDwarf::of(&file, holder, search, notes));
-        Ok(Self { dwarf, was_overwritten: false, names: Names::new(file, debug.as_ref(), notes) })
+        let names = Names::new(file.clone(), debug.as_ref(), notes);
+        Ok(Self { dwarf, was_overwritten: false, names, placement: Placement::of(&file), file })
+    }
+
+    pub fn discriminator(&self, address: u64, search: &SearchPaths) -> Option<u64> {
+        let address = self.placement.address(address);
+        let find =
+            |parsed: &mut Parsed| parsed.dwarf.discriminator(address, search, &mut parsed.notes);
+        self.dwarf.as_ref()?.parsed.with(find)?
     }
 
     /// Whether the last query found that its debug information is no longer there.
@@ -111,6 +123,7 @@ impl Sources {
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> Vec<SourceFrame> {
+        let address = self.placement.address(address);
         let described = self.dwarf.as_mut().map(|dwarf| dwarf.frames(address, search, notes));
         let mut frames = described
             .transpose()

@@ -76,6 +76,7 @@ impl Symbolizer {
         address: u64,
     ) -> Result<Option<SourceFrame>, FileError> {
         self.with_sources(binary, |sources, _, _| {
+            let address = sources.placement.address(address);
             let found = sources.names.find(address)?;
             let symbol = Some(String::from_utf8_lossy(found.name).into());
             Some(SourceFrame { symbol, offset: Some(address - found.start), ..Default::default() })
@@ -88,7 +89,7 @@ impl Symbolizer {
         std::mem::take(&mut self.warnings)
     }
 
-    fn with_sources<T>(
+    pub(super) fn with_sources<T>(
         &mut self,
         binary: &Binary,
         query: impl FnOnce(&mut Sources, &SearchPaths, &mut Vec<FileError>) -> T,

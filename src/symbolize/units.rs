@@ -8,9 +8,9 @@ use std::cell::{Cell, OnceCell};
 
 use addr2line::Context;
 use elsa::FrozenMap;
-use gimli::{DebugInfoOffset, DwarfSections, LittleEndian};
+use gimli::{DebugInfoOffset, DwarfSections, SectionId};
 
-pub(super) type Reader<'a> = gimli::EndianSlice<'a, LittleEndian>;
+use super::discarded::{CodeStart, Reader};
 
 /// After so many queries, the rest are likely to touch most units.
 const NARROW_QUERIES: u32 = 256;
@@ -18,6 +18,7 @@ const NARROW_QUERIES: u32 = 256;
 pub(super) struct Units<'a> {
     sections: DwarfSections<Reader<'a>>,
     supplement: Option<DwarfSections<Reader<'a>>>,
+    code: CodeStart,
     queries: Cell<u32>,
     narrow: FrozenMap<usize, Box<Context<Reader<'a>>>>,
     whole: OnceCell<gimli::Result<Context<Reader<'a>>>>,
@@ -27,9 +28,10 @@ impl<'a> Units<'a> {
     pub fn new(
         sections: DwarfSections<Reader<'a>>,
         supplement: Option<DwarfSections<Reader<'a>>>,
+        code: CodeStart,
     ) -> Self {
         let (queries, narrow, whole) = Default::default();
-        Self { sections, supplement, queries, narrow, whole }
+        Self { sections, supplement, code, queries, narrow, whole }
     }
 
     /// A context for every unit.
@@ -58,21 +60,25 @@ impl<'a> Units<'a> {
             dwarf
                 .abbreviations_cache
                 .set::<Reader<'_>>(header.debug_abbrev_offset(), abbreviations);
-            dwarf.debug_abbrev = gimli::DebugAbbrev::new(&[], LittleEndian);
+            dwarf.debug_abbrev = self.code.reader(SectionId::DebugAbbrev, &[]).into();
             Some(self.narrow.insert(unit.0, Box::new(Context::from_dwarf(dwarf).ok()?)))
         })
     }
 
-    fn dwarf(&self) -> gimli::Dwarf<Reader<'a>> {
-        self.sections.borrow_with_sup(self.supplement.as_ref(), |&section| section)
+    pub fn dwarf(&self) -> gimli::Dwarf<Reader<'a>> {
+        let mut dwarf = self.sections.borrow_with_sup(self.supplement.as_ref(), Reader::clone);
+        // Its readers cannot hide what was discarded, and each unit gives its ranges itself.
+        dwarf.debug_aranges = self.code.reader(SectionId::DebugAranges, &[]).into();
+        dwarf
     }
 
     fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
-        let mut sets = self.dwarf().debug_aranges.headers().map_while(Result::ok);
+        let mut sets = self.sections.debug_aranges.headers().map_while(Result::ok);
         let set = sets.find(|set| {
             let mut ranges = set.entries().filter_map(|entry| Some(entry.ok()?.range()));
-            // A linker leaves what it has discarded at zero.
-            ranges.any(|range| range.begin != 0 && (range.begin..range.end).contains(&address))
+            ranges.any(|range| {
+                self.code.admits(range.begin) && (range.begin..range.end).contains(&address)
+            })
         })?;
         Some(set.debug_info_offset())
     }
