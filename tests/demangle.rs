@@ -1,6 +1,6 @@
-//! C++ names against `c++filt`, and names that are not what they seem.
+//! C++ names against `c++filt` and `llvm-cxxfilt`, and names that are not what they seem.
 
-use support::fixture::Scratch;
+use support::fixture::{self, Scratch};
 use support::process;
 use unwind_cursor::demangle;
 
@@ -41,9 +41,93 @@ fn llvms_and_clangs_names_equal_cxxfilts() {
     let names = names(
         "nm -D /usr/lib/x86_64-linux-gnu/libLLVM.so.19* /usr/lib/x86_64-linux-gnu/libclang-cpp.so.19*",
     );
-    let sample: Vec<_> =
-        names.into_iter().step_by(if process::scaled(10) < 10 { 10 } else { 1 }).collect();
-    assert_all_equal(&sample);
+    let sample = names.into_iter().step_by(if process::scaled(10) < 10 { 10 } else { 1 });
+    let (unread, read): (Vec<_>, Vec<_>) = sample.partition(|(raw, plain)| raw == plain);
+    assert_all_equal(&read);
+    assert_all_agree_with_llvm(&unread);
+}
+
+/// For the names that `c++filt` cannot read. LLVM words things its own way, so this compares the
+/// sequences of words, without punctuation.
+#[track_caller]
+fn assert_all_agree_with_llvm(names: &[(String, String)]) {
+    let words = |text: &str| -> Vec<String> {
+        let text = text
+            .replace("{parm#1}", "fp")
+            .replace("{parm#2}", "fp0")
+            .replace("decltype(nullptr)", "std::nullptr_t");
+        let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.filter(|word| !word.is_empty()).map(String::from).collect()
+    };
+    let mut llvm = std::process::Command::new("llvm-cxxfilt-19");
+    let theirs = process::succeed(llvm.args(names.iter().map(|(raw, _)| raw)));
+    let mut compared = 0;
+    for ((raw, _), theirs) in names.iter().zip(theirs.lines()) {
+        let ours = demangle(raw.as_bytes()).to_string();
+        assert_ne!(ours, *raw);
+        // LLVM fails on some, and puts a placeholder or a pattern where we put the arguments.
+        let is_other =
+            ["'lambda", "friend ", "...", "decltype"].iter().any(|part| theirs.contains(part));
+        let has_placeholder =
+            words(theirs.split(" requires ").next().unwrap()).contains(&"T".into());
+        // In the signature of a function that is an argument, it takes the wrong template's.
+        let names_a_function = raw.contains("XadL_Z");
+        if theirs != raw && !is_other && !has_placeholder && !names_a_function {
+            assert_eq!(words(&ours), words(theirs), "{raw}");
+            compared += 1;
+        }
+    }
+    println!("figure: {compared} of {} names agree with llvm-cxxfilt's", names.len());
+    assert!(compared > names.len() / 2);
+}
+
+/// The names that `compiler` gives to C++20's templates.
+fn templates(compiler: &str) -> Vec<(String, String)> {
+    let object = fixture::build("templates.cpp", &format!("{compiler} -std=c++20 -c"), &[]);
+    names(&format!("$NM {object:?}"))
+}
+
+#[test]
+#[ignore = "needs clang-19: tests/run"]
+fn cxx20s_names_equal_cxxfilts_or_else_agree_with_llvms() {
+    let names = [templates("g++"), templates("clang++-19")].concat();
+    let (unread, read): (Vec<_>, Vec<_>) = names.into_iter().partition(|(raw, plain)| raw == plain);
+    assert!(read.len() > 50 && unread.len() > 20);
+    for (raw, plain) in read {
+        assert_eq!(demangle(raw.as_bytes()).to_string(), plain, "{raw}");
+    }
+    assert_all_agree_with_llvm(&unread);
+}
+
+/// Where neither tool can judge, the source does. These are from gcc 14 and clang 19.
+#[test]
+fn constraints_friends_modules_and_explicit_this_are_as_in_the_source() {
+    for (raw, plain) in [
+        ("_ZN5ShelfIiEC2IiQ4FitsITL0__T_EEES3_", "Shelf<int>::Shelf<int>(int)"),
+        ("_Z7by_packITpTkN4shop6PricedEJ4ItemS1_EEvDpT_", "void by_pack<Item, Item>(Item, Item)"),
+        (
+            "_ZN5ShelfIiEF5visitES0_Q5SmallIT_E",
+            "Shelf<int>::visit[friend](Shelf<int>) requires Small<T>",
+        ),
+        (
+            "_ZZ7lambdasvENKUlTk5SmallT_E_clIiEEDaS_",
+            "auto lambdas()::{lambda<Small $T0>($T0)#1}::operator()<int>(int) const",
+        ),
+        ("_ZNW4shopW4core4Cart1nEPS1_", "Cart@shop.core::n(Cart@shop.core*)"),
+        ("_ZNH1X1gERKS_", "X::g(this X const&)"),
+    ] {
+        assert_eq!(demangle(raw.as_bytes()).to_string(), plain);
+    }
+}
+
+#[test]
+fn a_proc_name_shows_cxx_demangled_unless_it_is_cut() {
+    let library = fixture::Library::build("templates.cpp", "g++ -std=c++20");
+    let (address, mut buffer) = (library.address("_Z5quietv"), [0; 64]);
+    let name = unwind_cursor::proc_name(address, &mut buffer).unwrap();
+    assert_eq!(format!("{name:>8}|{name:?}"), " quiet()|quiet()+0x0");
+    // This much is the name of a variable.
+    assert_eq!(unwind_cursor::proc_name(address, &mut [0; 8]).unwrap().to_string(), "_Z5quiet...");
 }
 
 #[test]
@@ -78,7 +162,9 @@ fn what_cannot_be_demangled_is_printed_raw_and_as_text() {
 #[test]
 fn damaged_names_end_within_the_stated_stack() {
     let check = || {
-        let (names, mut demangled) = (libstdcxx(), 0);
+        let (mut names, mut demangled) = (libstdcxx(), 0);
+        let newer = templates("g++");
+        names.extend(newer.iter().cycle().take(names.len() / 4).cloned());
         for seed in 0..process::scaled(200_000) as u64 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut name = random.choice(&names).unwrap().0.clone().into_bytes();

@@ -7,6 +7,9 @@
 //! That will not do for a zero in `.debug_info`, which is also the base of a unit's list of ranges.
 //! Instead, every address is lowered by [`SHIFT`], and so is each query. Ranges come out right from
 //! the lowered base, while one that begins there wraps around and is ignored.
+//!
+//! gold alone keeps each function's offset into its discarded section, which can pass for an address
+//! of code. Its answers are checked against the symbols.
 
 use gimli::{EndianSlice, LittleEndian, Relocate, RelocateReader, SectionId};
 
@@ -17,6 +20,10 @@ pub(super) type Reader<'a> = RelocateReader<EndianSlice<'a, LittleEndian>, Addre
 const TOMBSTONE: u64 = u64::MAX;
 /// The least that does not make a tombstone of zero: -1 and -2 both are.
 const SHIFT: u64 = 3;
+
+pub(super) fn is_linked_by_gold(file: &ElfFile) -> bool {
+    file.has_section(".note.gnu.gold-version")
+}
 
 /// The lowest address of a file's code.
 #[derive(Clone, Copy, Debug)]

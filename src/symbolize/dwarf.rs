@@ -5,16 +5,16 @@ use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{Context, Location, LookupContinuation, LookupResult, SplitDwarfLoad};
 use elsa::FrozenVec;
 use gimli::{DwarfPackage, DwarfSections, Reader as _, SectionId};
 
 use super::SourceFrame;
-use super::discarded::{CodeStart, Reader};
+use super::discarded::{CodeStart, Reader, is_linked_by_gold};
 use super::discriminators::Discriminators;
 use super::units::Units;
 use crate::objects::search::{first_good, path_of, with_suffix};
-use crate::objects::{ElfFile, FileError, FileErrorKind, SearchPaths};
+use crate::objects::{ElfFile, FileError, FileErrorKind, Names, SearchPaths};
 
 type Sections<'a> = gimli::Dwarf<Reader<'a>>;
 
@@ -24,6 +24,7 @@ struct Store {
     binary: PathBuf,
     main: ElfFile,
     code: CodeStart,
+    is_linked_by_gold: bool,
     others: FrozenVec<Box<ElfFile>>,
     inflated: FrozenVec<Vec<u8>>,
 }
@@ -50,30 +51,35 @@ impl Dwarf {
         notes: &mut Vec<FileError>,
     ) -> Result<Self, FileError> {
         let (others, inflated) = Default::default();
-        let code = CodeStart::of(&main);
-        Self::try_new(Store { binary: binary.into(), main, code, others, inflated }, |store| {
-            let load = |file| DwarfSections::load(|id| store.section(file, id, false));
-            let supplement = search.supplement(&store.main, notes);
-            let supplement =
-                supplement.map(|file| load(store.others.push_get(Box::new(file)))).transpose()?;
-            Ok(Parsed {
-                units: Units::new(load(&store.main)?, supplement, code),
-                package: OnceCell::new(),
-                discriminators: RefCell::default(),
-            })
-        })
+        let (code, is_linked_by_gold) = (CodeStart::of(&main), is_linked_by_gold(&main));
+        Self::try_new(
+            Store { binary: binary.into(), main, code, is_linked_by_gold, others, inflated },
+            |store| {
+                let load = |file| DwarfSections::load(|id| store.section(file, id, false));
+                let supplement = search.supplement(&store.main, notes);
+                let supplement = supplement
+                    .map(|file| load(store.others.push_get(Box::new(file))))
+                    .transpose()?;
+                Ok(Parsed {
+                    units: Units::new(load(&store.main)?, supplement, code),
+                    package: OnceCell::new(),
+                    discriminators: RefCell::default(),
+                })
+            },
+        )
     }
 
     /// Innermost first.
     pub fn frames(
         &self,
         address: u64,
+        names: &Names,
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> Result<Vec<SourceFrame>, FileError> {
         self.with_dependent(|store, parsed| {
             store.check_intact()?;
-            let mut query = |context| parsed.query(store, context, address, search, notes);
+            let mut query = |context| parsed.query(store, context, address, names, search, notes);
             match parsed.units.narrow(address).map(&mut query) {
                 Some(Ok(frames)) if !frames.is_empty() => Ok(frames),
                 _ => parsed
@@ -135,26 +141,44 @@ impl<'a> Parsed<'a> {
         store: &'a Store,
         context: &Context<Reader<'a>>,
         address: u64,
+        names: &Names,
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> gimli::Result<Vec<SourceFrame>> {
-        let lookup = context.find_frames(store.code.lowered(address));
-        let mut found = self.complete(store, lookup, search, notes)?;
-        let mut frames = Vec::new();
+        let lowered = store.code.lowered(address);
+        let mut found = self.complete(store, context.find_frames(lowered), search, notes)?;
+        let (mut frames, mut outermost) = (Vec::new(), None);
         while let Some(frame) = found.next()? {
-            let place = frame.location.as_ref();
-            frames.push(SourceFrame {
-                symbol: frame
-                    .function
-                    .map(|function| function.name.inner().to_string_lossy().into()),
-                offset: None,
-                file: place.and_then(|place| place.file).map(|file| search.source(file.as_ref())),
-                line: place.and_then(|place| place.line),
-                column: place.and_then(|place| place.column).filter(|&column| column != 0),
-                is_inlined: true,
-            });
+            let symbol =
+                frame.function.map(|function| function.name.inner().to_string_lossy().into());
+            frames.push(SourceFrame { symbol, ..frame_at(frame.location, search) });
+            outermost = frame.dw_die_offset;
+        }
+        if store.is_linked_by_gold
+            && let (Some(function), Some(symbol)) = (outermost, names.find(address))
+            && let Some(unit) =
+                self.complete(store, context.find_dwarf_and_unit(lowered), search, notes)
+            && let Some(start) = unit.entry(function)?.attr_value(gimli::DW_AT_low_pc)
+            && unit.attr_address(start)? != Some(store.code.lowered(symbol.start))
+        {
+            // The function was discarded. The lines are still right, since each run of them begins
+            // where its section does.
+            let place = context.find_location(lowered)?;
+            return Ok(place.map(|place| frame_at(Some(place), search)).into_iter().collect());
         }
         Ok(frames)
+    }
+}
+
+fn frame_at(place: Option<Location<'_>>, search: &SearchPaths) -> SourceFrame {
+    let place = place.as_ref();
+    SourceFrame {
+        symbol: None,
+        offset: None,
+        file: place.and_then(|place| place.file).map(|file| search.source(file.as_ref())),
+        line: place.and_then(|place| place.line),
+        column: place.and_then(|place| place.column).filter(|&column| column != 0),
+        is_inlined: true,
     }
 }
 

@@ -69,12 +69,13 @@ impl SharedDwarf {
     fn frames(
         &mut self,
         address: u64,
+        names: &Names,
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> Result<Vec<SourceFrame>, FileError> {
         loop {
             let answer = self.parsed.with(|parsed| {
-                let frames = parsed.dwarf.frames(address, search, &mut parsed.notes);
+                let frames = parsed.dwarf.frames(address, names, search, &mut parsed.notes);
                 notes.extend_from_slice(&parsed.notes[self.noted..]);
                 self.noted = parsed.notes.len();
                 frames
@@ -124,7 +125,8 @@ impl Sources {
         notes: &mut Vec<FileError>,
     ) -> Vec<SourceFrame> {
         let address = self.placement.address(address);
-        let described = self.dwarf.as_mut().map(|dwarf| dwarf.frames(address, search, notes));
+        let described =
+            self.dwarf.as_mut().map(|dwarf| dwarf.frames(address, &self.names, search, notes));
         let mut frames = described
             .transpose()
             .unwrap_or_else(|error| {

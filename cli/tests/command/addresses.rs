@@ -34,14 +34,147 @@ fn each_combination_of_flags_prints_what_addr2line_does() {
 fn addresses_may_be_typed_in_any_usual_way() {
     let (directory, address) = build_lines("");
     let short = address.trim_start_matches('0');
-    let input =
-        format!("\u{feff}{address}\r\n\r\n  0x{short} \n\n0X{}\t{short},", short.to_uppercase());
+    let input = format!("\u{feff}{address}\r\n  0x{short} \n0X{}\t{short},", short.to_uppercase());
     assert_eq!(unwind(&directory.0, "symbolize -fiCpse app", input).clean(), landmark().repeat(4));
 
     let run =
-        unwind(&directory.0, "symbolize -fiCpse app", format!("main\n{short}\nffffffffffffffff"));
-    run.assert_failure(&["main", "not a hexadecimal address"]);
+        unwind(&directory.0, "symbolize -fiCpse app", format!("mian\n{short}\nffffffffffffffff"));
+    run.assert_failure(&["mian", "not a hexadecimal address"]);
     assert_eq!(run.out, format!("?? ??:0\n{}?? ??:0\n", landmark()));
+}
+
+/// Checks that we answer `input` as addr2line does, and returns the answers.
+#[track_caller]
+fn assert_as_addr2line(directory: &Scratch, arguments: &str, input: &str) -> String {
+    let mut theirs = fixture::tool("addr2line");
+    theirs.args(arguments.split_whitespace()).current_dir(&directory.0);
+    let ours = unwind(&directory.0, &format!("symbolize {arguments}"), input).clean();
+    assert_eq!(ours, feed(&mut theirs, input.as_bytes()).clean(), "{arguments}");
+    ours
+}
+
+/// Every address or offset of the functions of `file` whose lines in nm's listing match `pattern`.
+fn every_address(directory: &Scratch, file: &str, pattern: &str) -> String {
+    let symbols = directory.run(&format!("$NM -S {file} | grep -E ' [Tt] ({pattern})$'"));
+    let extent = |line: &str| {
+        let [start, size] = [0, 17].map(|at| u64::from_str_radix(&line[at..][..16], 16).unwrap());
+        start..start + size
+    };
+    symbols.lines().flat_map(extent).map(|address| format!("{address:x}\n")).collect()
+}
+
+#[test]
+fn what_scripts_pass_to_addr2line_gets_its_answers() {
+    let (directory, address) = build_lines("-gdwarf-4");
+    let symbols = "main\nmain+4\nmain+0x10\nmain + 010\nmain+0x4/0x40\n_ZN4shop5Order5checkEv+8\n";
+    assert_as_addr2line(&directory, "-afse app", &format!("{address}\n\n \r\n{symbols}"));
+    for flags in [
+        "-Cr",
+        "-RC",
+        "--demangle",
+        "--demangle=auto",
+        "--demangle=gnu-v3",
+        "--demangle=rust",
+        "--demangle=none",
+    ] {
+        assert_as_addr2line(&directory, &format!("-fse app {flags} {address}"), "");
+    }
+    let demangled = unwind(&directory.0, "symbolize -afse app shop::Order::check()+8", "").clean();
+    assert_eq!(
+        demangled,
+        assert_as_addr2line(&directory, "-afse app _ZN4shop5Order5checkEv+8", "")
+    );
+
+    let bytes = std::fs::read(directory.0.join("app")).unwrap();
+    let text = object::File::parse(&*bytes).unwrap().section_by_name(".text").unwrap().address();
+    let offset = u64::from_str_radix(&address, 16).unwrap() - text;
+    let answers =
+        assert_as_addr2line(&directory, &format!("-afse app -j .text {offset:x} 100000"), "");
+    assert!(answers.contains(&crate::place("landmark")), "{answers}");
+    unwind(&directory.0, "symbolize -e app -j .absent 0", "")
+        .assert_failure(&["app", "no section .absent"]);
+}
+
+#[test]
+fn discriminators_are_addr2lines_wherever_the_unit_is() {
+    let directory = Scratch::directory();
+    directory.run(
+        "build() { $CXX -xc -O1 -g -shared -fPIC $FIXTURES/module.c $@; }
+         build -o whole; build -gsplit-dwarf -o split5; build -gsplit-dwarf -gdwarf-4 -o split4",
+    );
+    let addresses = every_address(&directory, "whole", "total|start");
+    let answers = assert_as_addr2line(&directory, "-fipse whole", &addresses);
+    assert!(answers.contains("(discriminator ") && answers.contains("inlined by"), "{answers}");
+    for file in ["split4", "split5"] {
+        assert_eq!(
+            unwind(&directory.0, &format!("symbolize -fipse {file}"), &addresses).clean(),
+            answers
+        );
+    }
+}
+
+#[test]
+fn objects_and_kernel_modules_are_read_before_linking() {
+    let directory = Scratch::directory();
+    for flags in ["-gdwarf-5", "-gdwarf-4 -gz"] {
+        // As the kernel's build does, this joins units and gives the result a build ID.
+        directory.run(&format!(
+            "$CXX -xc -O1 {flags} -c $FIXTURES/module.c; echo 'int other() {{ return 1; }}' > other.c
+             $CXX -xc -O1 {flags} -c other.c; $CXX -r -Wl,--build-id other.o module.o -o module.ko"
+        ));
+        for file in ["module.o", "module.ko"] {
+            for (section, functions) in [("", "other|total|twice"), ("-j .init.text", "start")] {
+                let offsets = every_address(&directory, file, functions);
+                let answers =
+                    assert_as_addr2line(&directory, &format!("-afipse {file} {section}"), &offsets);
+                assert!(!answers.contains("?? "), "{answers}");
+            }
+            assert_as_addr2line(&directory, &format!("-afse {file} twice+1 ffff"), "");
+            // addr2line forgets the symbol's section, unless it is told.
+            assert_eq!(
+                unwind(&directory.0, &format!("symbolize -afse {file} start+4"), "").clean(),
+                assert_as_addr2line(&directory, &format!("-afse {file} -j .init.text 4"), "")
+            );
+        }
+    }
+}
+
+/// The symbols and the source say what is right. addr2line does not.
+fn assert_discarded_functions_are_silent(compiler: &str, linkers: &[&str]) {
+    let directory = Scratch::directory();
+    let compiler = format!("{:?}", fixture::tool(compiler));
+    directory.run("echo 'int undescribed() { return 0; }' | $CXX -xc -c - -o undescribed.o");
+    let [kept, main] = ["kept", "main"].map(|name| fixture::line_of("discarded.cpp", name));
+    let expected = format!("kept at discarded.cpp:{kept}\n").repeat(2)
+        + &format!("main at discarded.cpp:{main}\nundescribed at ??:?\n_start at ??:?\n");
+    for flags in
+        ["-gdwarf-4", "-gdwarf-5", "-gdwarf-4 -ffunction-sections", "-gdwarf-5 -ffunction-sections"]
+    {
+        directory.run(&format!("{compiler} -O1 -fPIE {flags} -c $FIXTURES/discarded.cpp"));
+        for linker in linkers {
+            let symbols = directory.run(&format!(
+                "{compiler} -pie -fuse-ld={linker} -Wl,--gc-sections *.o -o app; $NM app"
+            ));
+            assert!(!symbols.contains("dropped"));
+            let run = unwind(
+                &directory.0,
+                "symbolize -fipse app kept kept+0x3000 main undescribed _start",
+                "",
+            );
+            assert_eq!(run.clean(), expected, "{flags} {linker}");
+        }
+    }
+}
+
+#[test]
+fn discarded_functions_do_not_answer_for_live_code() {
+    assert_discarded_functions_are_silent("g++", &["bfd", "gold"]);
+}
+
+#[test]
+#[ignore = "needs clang-19, lld and mold: tests/run"]
+fn nor_do_those_of_clang_whichever_the_linker() {
+    assert_discarded_functions_are_silent("clang++-19", &["bfd", "gold", "lld", "mold"]);
 }
 
 #[test]

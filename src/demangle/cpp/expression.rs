@@ -113,6 +113,7 @@ impl<'a> Parser<'a, '_> {
                 self.offset().and(self.expect("E")).and(Some(cast))?
             }
             "cp" => Node::Call(self.expression()?, self.closed_list(Self::expression)?),
+            "nx" => Node::Applied("noexcept", self.expression()?),
             "ti" => Node::Applied("typeid ", self.type_()?),
             "te" => Node::Applied("typeid ", self.expression()?),
             "st" => Node::Applied("sizeof ", self.type_()?),

@@ -31,6 +31,11 @@ impl Parser<'_, '_> {
             if matches!(parser.peek(), [0 | b'E' | b'.', _]) {
                 return Some(name);
             }
+            let conditions = if parser.eat("Ua9enable_ifI") {
+                parser.closed_list(Self::template_argument)?
+            } else {
+                None
+            };
             let result = if parser.has_result(name) { Some(parser.type_()?) } else { None };
             let parameters = parser.parameters()?;
             let (exceptions, constraint) = (None, parser.constraint()?);
@@ -41,7 +46,12 @@ impl Parser<'_, '_> {
                 exceptions,
                 constraint,
             })?;
-            parser.add(Node::Signature(name, function))
+            let signature = parser.add(Node::Signature(name, function))?;
+            if conditions.is_none() {
+                return Some(signature);
+            }
+            let attribute = parser.enclosed(&("[enable_if:", "]"), conditions)?;
+            parser.add(Node::Joined(signature, " ", attribute))
         })
     }
 

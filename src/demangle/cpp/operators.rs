@@ -17,7 +17,7 @@ pub(super) const OPERATORS: &[Operator] = operators! {
     0: nw "new" na "new[]" cl "()" sc "static_cast" dc "dynamic_cast" cc "const_cast"
        rc "reinterpret_cast";
     1: ps "+" ng "-" ad "&" de "*" co "~" nt "!" pp "++" mm "--" dl "delete " da "delete[] "
-       aw "co_await " sz "sizeof " az "alignof " nx "noexcept" tw "throw ";
+       aw "co_await " sz "sizeof " az "alignof " tw "throw ";
     2: pl "+" mi "-" ml "*" dv "/" rm "%" an "&" or "|" eo "^" ls "<<" rs ">>" aa "&&" oo "||"
        aS "=" pL "+=" mI "-=" mL "*=" dV "/=" rM "%=" aN "&=" oR "|=" eO "^=" lS "<<=" rS ">>="
        eq "==" ne "!=" lt "<" gt ">" le "<=" ge ">=" ss "<=>"

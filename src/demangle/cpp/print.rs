@@ -237,6 +237,8 @@ impl<'a> Printer<'a> {
         self.before_function(result, scope)?;
         self.print(name, outer)?;
         self.after_function(result, function, scope)?;
+        // A function that is only the scope of a name is shown briefly.
+        let constraint = constraint.filter(|_| with_result);
         constraint.map_or(Ok(()), |constraint| self.constraint(name, constraint, scope))?;
         (self.pack_index, self.spelling) = around;
         Ok(())
