@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Error, Result, Write};
 
-use super::print_template::Spelling;
 use super::tree::{Id, List, MAX_DEPTH, Node, items};
 
 /// Substitutions let a short name stand for an enormous one, so each node visited and each byte
@@ -31,6 +30,17 @@ pub(super) struct Arguments<'s> {
     list: List,
     /// In which the arguments themselves are printed.
     outer: Scope<'s>,
+}
+
+/// How template parameters are printed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Spelling {
+    /// As the arguments that they stand for.
+    Argument,
+    /// By a lambda's declarations, and as `auto:N` past the last of them.
+    Declared(List),
+    /// As `T`, `T0` and so on.
+    Placeholder,
 }
 
 pub(super) struct Printer<'a> {

@@ -2,8 +2,7 @@
 
 use std::fmt::{Error, Result, Write};
 
-use super::print::{Printer, Scope};
-use super::print_template::Spelling;
+use super::print::{Printer, Scope, Spelling};
 use super::tree::{Id, Node, Qualifiers};
 
 impl Printer<'_> {

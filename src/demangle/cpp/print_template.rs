@@ -2,19 +2,8 @@
 
 use std::fmt::{Result, Write};
 
-use super::print::{Printer, Scope};
+use super::print::{Printer, Scope, Spelling};
 use super::tree::{Id, List, Node};
-
-/// How template parameters are printed.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Spelling {
-    /// As the arguments that they stand for.
-    Argument,
-    /// By a lambda's declarations, and as `auto:N` past the last of them.
-    Declared(List),
-    /// As `T`, `T0` and so on.
-    Placeholder,
-}
 
 impl Printer<'_> {
     /// `{lambda<declarations>(parameters)`
