@@ -12,6 +12,7 @@ mod frames;
 pub(crate) mod generated;
 mod names;
 mod object;
+mod relocatable;
 pub(crate) mod search;
 mod sharing;
 
@@ -27,6 +28,7 @@ pub(crate) use names::Names;
 #[cfg(feature = "remote")]
 pub(crate) use object::check_magic;
 pub(crate) use object::map;
+pub(crate) use relocatable::Placement;
 pub use search::SearchPaths;
 #[cfg(feature = "remote")]
 pub(crate) use sharing::get_or_build;
