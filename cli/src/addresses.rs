@@ -119,7 +119,7 @@ impl Format {
             return writeln!(
                 out,
                 "{}",
-                json!({ "version": 1, "address": address, "calls": calls })
+                crate::json::text(&json!({ "version": 1, "address": address, "calls": calls }))
             );
         }
         let either = |pretty: &'static str| if self.pretty_print { pretty } else { "\n" };

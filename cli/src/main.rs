@@ -3,6 +3,7 @@
 mod addresses;
 mod demangle;
 mod failure;
+mod json;
 mod lines;
 mod log;
 mod search;
@@ -18,7 +19,7 @@ use failure::{Failure, Outcome};
 #[derive(Parser)]
 #[command(name = "unwind", version)]
 enum Command {
-    /// Gives the function, file and line of addresses, or adds them to the frames in a log
+    /// Gives the function, file and line of addresses, or adds them to the frames in a log or a profile
     Symbolize(Symbolize),
     /// Rewrites mangled Rust and C++ names wherever they stand in text
     Demangle(demangle::Arguments),
@@ -37,7 +38,7 @@ struct Symbolize {
     /// Take addresses of this ELF file, as addr2line does
     #[arg(short, long, value_name = "FILE")]
     exe: Option<std::path::PathBuf>,
-    /// With -e, addresses in hexadecimal. Without it, log files. By default, standard input
+    /// With -e, addresses in hexadecimal. Without it, logs, folded stacks or one pprof profile. By default, standard input
     #[arg(value_name = "ADDRESS|LOG")]
     inputs: Vec<std::ffi::OsString>,
     #[command(flatten)]
@@ -52,7 +53,7 @@ impl Command {
             Self::Symbolize(Symbolize { exe: Some(exe), inputs, format, search }) => {
                 addresses::run(&exe, &inputs, &format, search.paths()?)
             }
-            Self::Symbolize(Symbolize { inputs, search, .. }) => log::run(&inputs, search.paths()?),
+            Self::Symbolize(Symbolize { inputs, search, .. }) => log::run(&inputs, search),
             Self::Demangle(arguments) => demangle::run(&arguments),
             Self::Stack(arguments) => stacks::live(arguments),
             Self::Core(arguments) => stacks::dead(arguments),

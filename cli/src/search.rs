@@ -12,7 +12,7 @@ use crate::failure::Failure;
 pub struct Arguments {
     /// Also look here for debug files, by name and under .build-id/ (repeatable)
     #[arg(long = "debug-dir", value_name = "DIR")]
-    debug_directories: Vec<PathBuf>,
+    pub debug_directories: Vec<PathBuf>,
     /// Take the paths of programs, libraries and debug files to be under this directory
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,

@@ -18,7 +18,7 @@ mod profiler;
 mod sampler;
 mod stack_table;
 
-pub use output::{Entry, Profile};
+pub use output::{Entry, Profile, resolve_folded, resolve_pprof};
 pub use profiler::{Profiler, ProfilerBuilder};
 pub use sampler::{Clock, Sample, Sampler, SamplerBuilder, StartError, Statistics};
 pub use stack_table::{StackId, StackTable};

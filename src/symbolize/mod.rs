@@ -13,6 +13,7 @@
 mod backtrace;
 mod dwarf;
 mod panic;
+mod site;
 mod sources;
 mod symbolizer;
 mod traced;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 
 pub use backtrace::{Backtrace, BacktraceFrame, ParseBacktraceError, ResolvedBacktrace, Style};
 pub use panic::install_panic_hook;
+pub use site::Site;
 pub use symbolizer::Symbolizer;
 pub use traced::Traced;
 

@@ -6,6 +6,8 @@ use super::{Backtrace, Style};
 
 /// Makes every panic print its message and its stack to standard error, in place of the hook that
 /// was set before. Not signal-safe.
+///
+/// What a stripped program prints can be resolved later, by `unwind symbolize`.
 pub fn install_panic_hook(style: Style) {
     std::panic::set_hook(Box::new(move |panic| {
         #[cfg(feature = "crash")]

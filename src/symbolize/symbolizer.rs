@@ -105,7 +105,14 @@ impl Symbolizer {
         answer
     }
 
-    pub(super) fn warn(&mut self, warning: FileError) {
+    /// The file that would answer for `binary`. If there is none, that is a warning.
+    #[cfg(feature = "profile")]
+    pub(crate) fn open(&mut self, binary: &Binary) -> Option<crate::objects::ElfFile> {
+        let file = self.with_sources(binary, |_, search, notes| search.open(binary, notes));
+        file.and_then(|file| file).map_err(|error| self.warn(error)).ok()
+    }
+
+    pub(crate) fn warn(&mut self, warning: FileError) {
         if self.warned_of.insert(warning.clone()) {
             self.warnings.push(warning);
         }

@@ -16,7 +16,14 @@ use crate::failure::{self, path_text};
 pub struct Report {
     /// `None` is from `build-id none`.
     build_ids: HashMap<PathBuf, Option<Vec<u8>>>,
-    is_cut_short: bool,
+    /// Whether its end has not been seen.
+    pub is_cut_short: bool,
+}
+
+impl Report {
+    pub fn begun() -> Self {
+        Self { is_cut_short: true, ..Self::default() }
+    }
 }
 
 pub struct Builds {
@@ -49,14 +56,13 @@ impl Builds {
         }
     }
 
-    pub fn read_report(&self, text: &[u8], is_cut_short: bool) -> Report {
-        let mut build_ids = HashMap::new();
-        for found in self.build_id_line.captures_iter(text) {
+    /// Notes the build ID, if this `row` of the report has one.
+    pub fn read(&self, row: &[u8], report: &mut Report) {
+        if let Some(found) = self.build_id_line.captures(row) {
             let byte = |escape: &Captures<'_>| hex::decode(&escape[1]).unwrap_or_default();
             let path = OsString::from_vec(self.escape.replace_all(&found[2], byte).into());
-            build_ids.entry(path.into()).or_insert_with(|| hex::decode(&found[1]).ok());
+            report.build_ids.entry(path.into()).or_insert_with(|| hex::decode(&found[1]).ok());
         }
-        Report { build_ids, is_cut_short }
     }
 
     /// The file by which to resolve `frame`, or `None` if that would mislead.

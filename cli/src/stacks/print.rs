@@ -27,7 +27,9 @@ pub fn all(
         writeln!(
             out,
             "{}",
-            json!({ "version": 1, "stood_still_seconds": seconds, "stacks": groups })
+            crate::json::text(
+                &json!({ "version": 1, "stood_still_seconds": seconds, "stacks": groups })
+            )
         )?;
     } else {
         groups.iter().try_for_each(|group| print_group(group, &mut names, &mut out))?;

@@ -1,9 +1,9 @@
 //! `unwind symbolize LOG` and `unwind demangle`.
 
-use support::fixture::Scratch;
+use support::fixture::{self, Scratch};
 use support::process;
 
-use crate::{assert_in_order, build_lines, feed, place, unwind};
+use crate::{assert_in_order, build_lines, command, feed, place, unwind};
 
 #[track_caller]
 fn assert_shows_the_calls(log: &str) {
@@ -46,6 +46,58 @@ fn each_form_of_glibcs_lines_gets_its_source() {
     }
 }
 
+/// The first place that is given for each of the program's frames.
+fn places_in(log: &str) -> Vec<usize> {
+    let places = log.lines().filter_map(|line| line.split_once("faults.c:"));
+    places.map(|(_, place)| place.split(':').next().unwrap().parse().unwrap()).collect()
+}
+
+#[test]
+fn the_frame_that_a_signal_interrupted_gets_its_own_line_in_glibcs_lines() {
+    let line = |marker| fixture::line_of("faults.c", marker);
+    for flags in ["", "-rdynamic", "-no-pie"] {
+        let directory = Scratch::directory();
+        let built = fixture::build("faults.c", &format!("gcc -O2 -g {flags}"), &[]);
+        directory.run(&format!("cp {} app", built.display()));
+        let places = |log: &str| places_in(&unwind(&directory.0, "symbolize", log).clean());
+
+        let log = output_of(&directory, "./app", &[]).clean();
+        let expected = ["in the handler", "at the start", "first call"].map(line);
+        assert_eq!(places(&log), expected, "{log}");
+        // Handlers often leave out their own frame and the trampoline.
+        assert_eq!(places(log.splitn(3, '\n').last().unwrap()), expected[1..], "{log}");
+
+        // Here only the trampoline tells that it is not a return address.
+        let log = output_of(&directory, "./app", &["after a call"]).clean();
+        let expected = ["in the handler", "after a call", "second call"].map(line);
+        // qemu's trampoline is in no file.
+        assert!(places(&log) == expected || process::emulator().is_some(), "{log}");
+    }
+}
+
+#[test]
+fn a_program_that_was_started_by_its_bare_name_is_found() {
+    for flags in ["", "-no-pie"] {
+        let (directory, _) = build_lines(flags);
+        let log = output_of(&directory, "./app", &["by descriptor"]).clean();
+        let own = log.lines().filter_map(|line| line.strip_prefix("./app"));
+        let log: String = own.map(|rest| format!("host: shop-server{rest}\n")).collect();
+        directory.run("mkdir bin; mv app bin/shop-server");
+        assert_shows_the_calls(&unwind(&directory.0, "symbolize --debug-dir bin", &log).clean());
+
+        let path = format!("{}/bin:{}", directory.0.display(), std::env::var("PATH").unwrap());
+        let with_path =
+            |log: &str| feed(command().arg("symbolize").env("PATH", &path), log.as_ref());
+        assert_shows_the_calls(&with_path(&log).clean());
+
+        let missing = unwind(&directory.0, "symbolize", &log);
+        assert_eq!(missing.out, log);
+        if flags.is_empty() {
+            assert_eq!(missing.err.matches("shop-server: no such program").count(), 1);
+        }
+    }
+}
+
 #[test]
 #[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
 fn real_kernel_a_sanitizers_report_gets_its_source() {
@@ -70,11 +122,11 @@ fn a_frames_build_id_finds_a_file_that_has_moved_and_refuses_another() {
     assert_eq!(refused.err.matches("its build ID is 1234abcd, not 5678abcd").count(), 1);
 }
 
-const HEAD: &str = "*** unwind-cursor report, version 1 ***\n";
+pub const HEAD: &str = "*** unwind-cursor report, version 1 ***\n";
 
 /// A directory with `app`, and the line that a report would have for a frame at its landmark, were
 /// that `moved` bytes further into its function.
-fn frame_at_landmark(flags: &str) -> (Scratch, impl Fn(u64) -> String + use<>) {
+pub fn frame_at_landmark(flags: &str) -> (Scratch, impl Fn(u64) -> String + use<>) {
     let (directory, address) = build_lines(flags);
     let address = u64::from_str_radix(&address, 16).unwrap();
     let symbols = directory.run("$NM -nCS --defined-only app");

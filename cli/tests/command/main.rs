@@ -4,6 +4,7 @@ mod addresses;
 mod cores;
 mod crashes;
 mod live;
+mod loggers;
 mod logs;
 mod modules;
 mod released;
@@ -12,6 +13,7 @@ mod runtimes;
 mod scene;
 mod snapshots;
 mod storage;
+mod stripped;
 mod target;
 
 use std::io::Write;

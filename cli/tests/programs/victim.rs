@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use support::fixture::{Library, Mapping};
 use support::signal;
-use unwind_cursor::crash;
+use unwind_cursor::{crash, symbolize};
 
 /// Once set, any use of Rust's allocator ends the process with status 99.
 static IS_HEAP_FORBIDDEN: AtomicBool = AtomicBool::new(false);
@@ -169,6 +169,10 @@ fn die(way: &str) {
                 std::io::stdin().lines().count();
             }
             "abort" => libc::abort(),
+            "hooked-panic" => {
+                symbolize::install_panic_hook(symbolize::Style::short());
+                panic!("given up");
+            }
             "raise" => signal::raise(value.parse().unwrap()),
             "library" => {
                 let (path, function) = value.split_once(':').unwrap();

@@ -1,12 +1,19 @@
 //! Weighted stacks with their names, ready to be written.
 
 mod folded;
+mod messages;
+mod placement;
 mod pprof;
+mod resolve;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+
+pub use folded::resolve_folded;
+use placement::Placement;
+pub use resolve::resolve_pprof;
 
 use super::Statistics;
 use crate::Module;
@@ -24,7 +31,7 @@ pub struct Profile {
     stacks: BTreeMap<Stack, (u64, u64)>,
     locations: Vec<Location>,
     by_key: HashMap<LocationKey, usize>,
-    mappings: Vec<(Module, Binary)>,
+    mappings: Vec<(Placement, Binary)>,
     by_module: HashMap<(Module, BinaryKey), usize>,
     /// The lock only lets threads share a profile: adding needs it whole.
     symbolizer: Mutex<Symbolizer>,
@@ -172,15 +179,13 @@ impl Profile {
     pub(super) fn locate_in(&mut self, address: u64, module: &Module, binary: &Binary) -> usize {
         let mapping =
             Some(*self.by_module.entry((module.clone(), binary.key())).or_insert_with(|| {
-                self.mappings.push((module.clone(), binary.clone()));
+                self.mappings.push((Placement::of(module, binary), binary.clone()));
                 self.mappings.len() - 1
             }));
         self.locate(LocationKey::Code(address, mapping), |symbolizer| {
             let in_file = module.relative_address(address);
             let calls = symbolizer.resolve_in(binary, in_file).unwrap_or_default();
-            let file =
-                crate::text::Text::path(binary.path().file_name().unwrap_or_default().as_ref());
-            Location::new(address, mapping, calls, format!("{file}+{in_file:#x}"))
+            Location::new(address, mapping, calls, stand_in(binary, in_file))
         })
     }
 
@@ -213,6 +218,38 @@ impl Location {
         };
         Self { address, mapping, calls: calls.into_iter().map(named).collect() }
     }
+}
+
+/// Whether this is the `file+0xADDRESS` that stands in for a function's name, or no name at all.
+fn is_unnamed(name: &[u8]) -> bool {
+    let digits = name.iter().rev().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    name.is_empty() || name[..name.len() - digits].ends_with(b"+0x")
+}
+
+/// The calls at an address of a file, as a location has them, if its function is known.
+fn named(
+    symbolizer: &mut Symbolizer,
+    binary: &Binary,
+    address: u64,
+) -> Option<Vec<(String, SourceFrame)>> {
+    // A name such as `[vdso]` is not a file's.
+    let is_file = !binary.path().as_os_str().as_encoded_bytes().starts_with(b"[");
+    let calls = match symbolizer.resolve_in(binary, address) {
+        Ok(calls) => calls,
+        Err(error) => {
+            if is_file {
+                symbolizer.warn(error);
+            }
+            return None;
+        }
+    };
+    calls.last()?.symbol.as_ref()?;
+    Some(Location::new(address, None, calls, stand_in(binary, address)).calls)
+}
+
+fn stand_in(binary: &Binary, address: u64) -> String {
+    let file = crate::text::Text::path(binary.path().file_name().unwrap_or_default().as_ref());
+    format!("{file}+{address:#x}")
 }
 
 impl fmt::Debug for Profile {

@@ -4,10 +4,10 @@ use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
 use super::BacktraceFrame;
-use crate::frame::InModule;
+use crate::frame::{InModule, Marks};
 use crate::objects;
 use crate::symbolize::SourceFrame;
-use crate::text::Text;
+use crate::text::{Hex, Text};
 
 /// A [`Backtrace`](super::Backtrace) with its functions, files and lines. Not signal-safe.
 #[derive(Clone, Debug)]
@@ -118,7 +118,20 @@ fn print_call(
     {
         write!(f, " {}", style.paint(FAINT, InModule(binary.path(), *address)))?;
     }
-    writeln!(f, "{}", if frame.is_guessed { " (guessed)" } else { "" })?;
+    // A frame without a line says all that it takes to resolve it elsewhere.
+    let unresolved = frame.module.as_ref().filter(|_| !call.is_inlined && call.line.is_none());
+    let marks = [
+        frame.ip_is_exact && !frame.is_signal_frame && unresolved.is_some(),
+        frame.is_guessed,
+        frame.is_signal_frame && unresolved.is_some(),
+    ];
+    for (_, mark) in marks.into_iter().zip(Marks::TEXTS).filter(|&(applies, _)| applies) {
+        f.write_str(mark)?;
+    }
+    if let Some(id) = unresolved.and_then(|(binary, _)| binary.build_id()) {
+        write!(f, " {}", style.paint(FAINT, format_args!("(BuildId: {})", Hex(id))))?;
+    }
+    writeln!(f)?;
 
     let Some(file) = &call.file else { return Ok(()) };
     let here =

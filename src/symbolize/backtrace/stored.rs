@@ -69,8 +69,11 @@ impl FromStr for Backtrace {
 
 impl BacktraceFrame {
     /// The frame in a line of a stored backtrace or a crash report, whatever else the line holds.
+    ///
+    /// A printed backtrace or panic has such a line for each frame that it could not resolve. The
+    /// short style leaves [`ip`](Self::ip) out, which is then the address in the file.
     pub fn in_line(line: &str) -> Option<Self> {
-        parse_line(line).map(|(_, frame)| frame)
+        parse_line(line).map(|(_, frame)| frame).or_else(|| parse_printed_line(line))
     }
 
     fn line(&self, number: Option<usize>) -> FrameLine<'_> {
@@ -95,6 +98,36 @@ fn parse_line(line: &str) -> Option<(usize, BacktraceFrame)> {
         let (ip, rest) = rest.trim_start().strip_prefix("0x")?.split_at_checked(16)?;
         Some((number.parse().ok()?, u64::from_str_radix(ip, 16).ok()?, rest))
     })?;
+    Some((number, parse_frame(ip, rest)))
+}
+
+/// Reads `N: 0xIP name [path+0xADDRESS]` and its marks, where the IP is optional.
+fn parse_printed_line(line: &str) -> Option<BacktraceFrame> {
+    // A prefix may have numbers and brackets of its own, so this reads from the end.
+    let (before, _) = line.rsplit_once("+0x")?;
+    let before = &before[..before.rfind(" [/").or(before.rfind(" ["))?];
+    let is_number = |&(at, _): &(usize, &str)| {
+        let prefix = before[..at].trim_end_matches(|digit: char| digit.is_ascii_digit());
+        prefix.len() < at && !prefix.ends_with(char::is_alphabetic)
+    };
+    let rest = &line[before.rmatch_indices(": ").find(is_number)?.0 + 1..];
+    let with_ip = rest.strip_prefix(" 0x").and_then(|rest| {
+        let (ip, rest) = rest.split_at_checked(16)?;
+        Some((Some(u64::from_str_radix(ip, 16).ok()?), rest))
+    });
+    let (ip, rest) = with_ip.unwrap_or((None, rest));
+    let mut frame = parse_frame(0, rest);
+    let (binary, address) = frame.module.as_ref()?;
+    frame.ip = ip.unwrap_or(*address);
+    // The full style gives the module of a resolved frame too.
+    let name = frame.name.as_deref()?;
+    let is_unresolved = name == "??" || name.contains("+0x") || binary.build_id().is_some();
+    frame.name.take_if(|name| name == "??");
+    is_unresolved.then_some(frame)
+}
+
+/// Reads what follows a frame's IP.
+fn parse_frame(ip: u64, rest: &str) -> BacktraceFrame {
     let in_module = || {
         let (before, after) = rest.rsplit_once("+0x")?;
         let (address, marks) = after.split_once(']')?;
@@ -113,7 +146,7 @@ fn parse_line(line: &str) -> Option<(usize, BacktraceFrame)> {
     let name = Some(name.trim()).filter(|name| !name.is_empty()).map(Into::into);
     let [ip_is_exact, is_guessed, is_signal_frame] =
         Marks::TEXTS.map(|mark| marks.contains(mark.trim_start()));
-    Some((number, BacktraceFrame { ip, ip_is_exact, is_guessed, is_signal_frame, module, name }))
+    BacktraceFrame { ip, ip_is_exact, is_guessed, is_signal_frame, module, name }
 }
 
 /// As in a [stored](Backtrace::stored) backtrace, after the frame's number.
