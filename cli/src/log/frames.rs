@@ -30,7 +30,8 @@ impl Frames {
 
     /// The innermost call follows its frame, and those into which it was inlined get new rows.
     pub fn annotate(&mut self, row: &[u8], ending: &str, report: &Report) -> Vec<Insertion> {
-        let ours = self.our_frame(row, report).map(|calls| vec![(row.len(), calls)]);
+        let end = row.trim_ascii_end().len();
+        let ours = self.our_frame(row, report).map(|calls| vec![(end, calls)]);
         let frames = ours.unwrap_or_else(|| self.foreign.frames(row, &mut self.symbolizer));
         let innermost = (frames.iter())
             .filter_map(|(end, calls)| Some((*end, format!(" in {}", calls.first()?))));

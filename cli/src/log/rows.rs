@@ -27,6 +27,8 @@ pub struct Rows {
     joint: Regex,
     string: Regex,
     escape: Regex,
+    /// How journald writes a message that has colours, or is not UTF-8.
+    byte_array: Regex,
 }
 
 /// A string's contents, and the way back to how they were spelled.
@@ -45,7 +47,8 @@ impl Rows {
             ),
             line_end: pattern(r"\r\n?|\n"),
             joint: pattern(r"#015(?:#012)?|#012|(?:\\+r)?\\+n"),
-            string: pattern(r#"(?:^|[\s\x1e\[{:,=])"((?:[^"\\]|\\.)*)""#),
+            string: pattern(r#"(?:^|[\s\x1e\[{:,=])"(?:[^"\\]|\\.)*""#),
+            byte_array: pattern(r#""MESSAGE" ?: ?(\[[0-9, ]+\])"#),
             escape: pattern(
                 r"\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\u[[:xdigit:]]{4}|\\.",
             ),
@@ -54,7 +57,24 @@ impl Rows {
 
     /// Shows `visit` the rows in `text`, and gives its insertions as `text` must have them.
     pub fn visit(&self, text: &[u8], visit: &mut Visitor<'_>) -> Vec<Insertion> {
-        if self.hint.is_match(text) { self.in_text(text, 0, visit) } else { Vec::new() }
+        match self.byte_array.captures(text).and_then(|found| found.get(1)) {
+            Some(array) => moved(self.in_bytes(array.as_bytes(), visit), array.start()).collect(),
+            None if self.hint.is_match(text) => self.in_text(text, 0, visit),
+            None => Vec::new(),
+        }
+    }
+
+    fn in_bytes(&self, array: &[u8], visit: &mut Visitor<'_>) -> Vec<Insertion> {
+        let text: Vec<u8> = serde_json::from_slice(array).unwrap_or_default();
+        // An insertion always follows a byte, so it goes where that byte's number ends.
+        let mut ends = memchr::memchr2_iter(b',', b']', array);
+        let (mut passed, mut end) = (0, 0);
+        let insertions = self.in_text(&text, 1, visit).into_iter().map(|(at, text)| {
+            end = ends.by_ref().take(at - passed).last().unwrap_or(end);
+            passed = at;
+            (end, text.bytes().map(|byte| format!(",{byte}")).collect())
+        });
+        insertions.collect()
     }
 
     fn in_text(&self, text: &[u8], depth: usize, visit: &mut Visitor<'_>) -> Vec<Insertion> {
@@ -71,24 +91,25 @@ impl Rows {
         visit: &mut Visitor<'_>,
     ) -> Vec<Insertion> {
         let (mut insertions, mut done) = (Vec::new(), 0);
-        let strings = self.string.captures_iter(line).take_while(|_| depth < MAX_DEPTH);
-        for string in strings.filter_map(|found| found.get(1)) {
-            if !self.hint.is_match(string.as_bytes()) {
+        for found in self.string.find_iter(line).take_while(|_| depth < MAX_DEPTH) {
+            if !self.hint.is_match(found.as_bytes()) {
                 continue;
             }
-            let unquoted = self.unquote(string.as_bytes());
+            let opening = if line[found.start()] == b'"' { 1 } else { 2 };
+            let string = found.start() + opening..found.end() - 1;
+            let unquoted = self.unquote(&line[string.clone()]);
             // Other quotes may be part of a row: of a function's name, say.
             if !self.subject.is_match(&unquoted.text) {
                 continue;
             }
-            let before = each_part(&line[done..string.start()], &self.joint, ending, visit);
+            let before = each_part(&line[done..string.start], &self.joint, ending, visit);
             insertions.extend(moved(before, done));
             for (at, text) in self.in_text(&unquoted.text, depth + 1, visit) {
                 let quoted = json::text(&text.into());
-                let at = string.start() + unquoted.position_in_log(at);
+                let at = string.start + unquoted.position_in_log(at);
                 insertions.push((at, quoted[1..quoted.len() - 1].into()));
             }
-            done = string.end();
+            done = string.end;
         }
         insertions.extend(moved(each_part(&line[done..], &self.joint, ending, visit), done));
         insertions

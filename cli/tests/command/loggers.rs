@@ -37,11 +37,12 @@ fn docker(row: &str) -> String {
 #[test]
 fn a_report_is_resolved_however_its_rows_are_joined() {
     let (_directory, report, resolved) = report();
-    let loggers: [fn(&str) -> String; 9] = [
+    let loggers: [fn(&str) -> String; 10] = [
         |text| text.replace('\n', "\r"),
         |text| format!("Apr  5 host app[17]: {}\n", text.trim_end().replace('\n', "#012")),
         |text| format!("app: {}\r\n", text.replace('\n', "#015#012")),
         docker,
+        |text| format!("{}\n", json!({ "MESSAGE": text.as_bytes(), "_PID": "7" })),
         |text| docker(&docker(text)),
         |text| format!("2031-04-05T06:07:08Z stderr F {}", docker(text)),
         |text| format!("level=fatal msg={} pid=7\n", json!(text)),
@@ -83,6 +84,14 @@ fn a_report_is_resolved_at_the_end_of_a_long_line() {
     let (_directory, report, resolved) = report();
     let padded = |text: &str| format!("{}\t{}", "-".repeat(3 << 19), docker(text));
     assert!(symbolize(&padded(&report)) == padded(&resolved));
+}
+
+#[test]
+fn spaces_at_the_end_of_a_row_stay_there() {
+    let (_directory, report, resolved) = report();
+    let out = symbolize(&report.replace('\n', " \t\n"));
+    assert_eq!(out.matches(" \t\n").count(), report.lines().count());
+    assert_eq!(out.replace(" \t\n", "\n"), resolved);
 }
 
 #[test]
