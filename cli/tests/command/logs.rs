@@ -54,25 +54,25 @@ fn places_in(log: &str) -> Vec<usize> {
 
 #[test]
 fn the_frame_that_a_signal_interrupted_gets_its_own_line_in_glibcs_lines() {
-    let line = |marker| fixture::line_of("faults.c", marker);
-    for flags in ["", "-rdynamic", "-no-pie"] {
-        let directory = Scratch::directory();
+    let (directory, mut log, mut expected) = (Scratch::directory(), String::new(), Vec::new());
+    for flags in ["-pie", "-rdynamic", "-no-pie"] {
         let built = fixture::build("faults.c", &format!("gcc -O2 -g {flags}"), &[]);
-        directory.run(&format!("cp {} app", built.display()));
-        let places = |log: &str| places_in(&unwind(&directory.0, "symbolize", log).clean());
-
-        let log = output_of(&directory, "./app", &[]).clean();
-        let expected = ["in the handler", "at the start", "first call"].map(line);
-        assert_eq!(places(&log), expected, "{log}");
+        directory.run(&format!("cp {} app{flags}", built.display()));
+        let mut add = |arguments: &[&str], skipped: usize, markers: &[&str]| {
+            let printed = output_of(&directory, &format!("./app{flags}"), arguments).clean();
+            log.extend(printed.split_inclusive('\n').take(4).skip(skipped));
+            expected.extend(markers.iter().map(|marker| fixture::line_of("faults.c", marker)));
+        };
+        add(&[], 0, &["in the handler", "at the start", "first call"]);
         // Handlers often leave out their own frame and the trampoline.
-        assert_eq!(places(log.splitn(3, '\n').last().unwrap()), expected[1..], "{log}");
-
-        // Here only the trampoline tells that it is not a return address.
-        let log = output_of(&directory, "./app", &["after a call"]).clean();
-        let expected = ["in the handler", "after a call", "second call"].map(line);
-        // qemu's trampoline is in no file.
-        assert!(places(&log) == expected || process::emulator().is_some(), "{log}");
+        add(&[], 2, &["at the start", "first call"]);
+        // Here only the trampoline tells that it is no return address, and qemu's is in no file.
+        if process::emulator().is_none() {
+            add(&["after a call"], 0, &["in the handler", "after a call", "second call"]);
+        }
     }
+    let out = unwind(&directory.0, "symbolize", log).clean();
+    assert_eq!(places_in(&out), expected, "{out}");
 }
 
 #[test]
