@@ -116,10 +116,13 @@ fn folded_stacks_get_the_names_that_they_lack() {
 }
 
 #[test]
-#[ignore = "needs golang-go: tests/run"]
+#[ignore = "needs golang-go and lld: tests/run"]
 fn a_pprof_profile_gets_its_names_and_lines() {
     // In the second, the code's offset is not its address. The third has two segments of code.
-    for flags in ["", "-Wl,-z,noseparate-code,-Ttext-segment=0x7d0000000", "-Wl,-Ttext=0x34560"] {
+    let layouts = ["", "-Wl,-z,noseparate-code,-Ttext-segment=0x7d0000000", "-Wl,-Ttext=0x34560"];
+    // lld's code begins in the file's first page. The cross compiler does not find lld.
+    for flags in layouts.into_iter().chain(process::emulator().is_none().then_some("-fuse-ld=lld"))
+    {
         let shipped = Shipped::new(flags);
         let path = |name: &str| shipped.directory.0.join(name);
         let pprof = |options: &str| {
@@ -148,8 +151,14 @@ fn a_pprof_profile_gets_its_names_and_lines() {
             let samples = |raw: &str| raw.split_once("Locations").unwrap().0.to_owned();
             assert_eq!(samples(&after), samples(&before));
         }
-        // With nothing claimed, pprof looks for itself, by the mapping's start.
-        assert_in_order(&pprof("whole/lib.so field.pb.gz"), &["unexported ", inner, " exported "]);
+        // With nothing claimed, pprof looks for itself, by the mapping's start. Go 1.19's can do
+        // that only for code that begins a page, which lld's does not.
+        if !flags.contains("lld") {
+            assert_in_order(
+                &pprof("whole/lib.so field.pb.gz"),
+                &["unexported ", inner, " exported "],
+            );
+        }
     }
 }
 
