@@ -16,6 +16,7 @@ mod discriminators;
 mod dwarf;
 mod panic;
 mod places;
+mod site;
 mod sources;
 mod symbolizer;
 mod traced;
@@ -27,6 +28,7 @@ use std::path::PathBuf;
 pub use backtrace::{Backtrace, BacktraceFrame, ParseBacktraceError, ResolvedBacktrace, Style};
 pub use panic::install_panic_hook;
 pub use places::SymbolPlace;
+pub use site::Site;
 pub use symbolizer::Symbolizer;
 pub use traced::Traced;
 

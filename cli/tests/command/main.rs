@@ -5,6 +5,7 @@ mod cores;
 mod crashes;
 mod demangle;
 mod live;
+mod loggers;
 mod logs;
 mod modules;
 mod released;
@@ -13,6 +14,7 @@ mod runtimes;
 mod scene;
 mod snapshots;
 mod storage;
+mod stripped;
 mod target;
 
 use std::io::Write;
