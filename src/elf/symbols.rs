@@ -27,11 +27,10 @@ pub struct Symbol<'a> {
 }
 
 impl<'a> Symbol<'a> {
-    /// Its name is the C string with which `strings` begin, without a version: `memcpy`, not
-    /// `memcpy@@GLIBC_2.14`.
+    /// Its name is the C string with which `strings` begin.
     fn new(strings: &'a [u8], start: u64, size: u64, is_sole_candidate: bool) -> Option<Self> {
         let name = std::ffi::CStr::from_bytes_until_nul(strings).ok()?.to_bytes();
-        let name = name.split(|&byte| byte == b'@').next()?;
+        let name = unversioned(name);
         (!name.is_empty()).then_some(Self { name, start, size, is_sole_candidate })
     }
 
@@ -51,6 +50,11 @@ impl<'a> Symbol<'a> {
                 None => self.is_sole_candidate && fde_start(self.start).is_none(),
             }
     }
+}
+
+/// `memcpy`, not `memcpy@@GLIBC_2.14`.
+pub(crate) fn unversioned(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == b'@').next().unwrap_or(name)
 }
 
 /// Where a symbol table and its strings are, in a file or in memory.

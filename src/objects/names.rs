@@ -6,7 +6,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use super::error::FileError;
 use super::file::ElfFile;
 use super::sharing::get_or_build;
-use crate::elf::symbols::{ElfSymbol, Symbol, SymbolIndex, SymbolTable};
+use crate::elf::symbols::{ElfSymbol, Symbol, SymbolIndex, SymbolTable, unversioned};
 use crate::elf::{Sections, code_end, read_from};
 
 /// It only says which objects to ask. The indexes are theirs.
