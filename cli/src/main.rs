@@ -5,6 +5,7 @@ mod demangle;
 mod failure;
 mod lines;
 mod log;
+mod progress;
 mod search;
 mod stacks;
 

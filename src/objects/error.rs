@@ -58,6 +58,11 @@ impl FileError {
         Self::new(path, FileErrorKind::OtherBuild, "it has been overwritten since it was opened")
     }
 
+    #[cfg(feature = "debuginfod")]
+    pub(super) fn cause(&self) -> &str {
+        &self.cause
+    }
+
     /// The file.
     pub fn path(&self) -> &Path {
         &self.path

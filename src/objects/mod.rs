@@ -3,9 +3,13 @@
 //! A [`Binary`] says which file is meant. [`SearchPaths::open`] is the one way from there to an
 //! [`ElfFile`], which is a path and a shared object.
 
+mod artifact;
 mod binary;
 #[cfg(feature = "remote")]
 mod debug_frame;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
+mod directory;
 mod error;
 mod file;
 mod frames;
@@ -18,6 +22,8 @@ pub use binary::Binary;
 pub(crate) use binary::BinaryKey;
 #[cfg(feature = "remote")]
 pub(crate) use binary::Proof;
+#[cfg(feature = "debuginfod")]
+pub use debuginfod::{Debuginfod, DebuginfodEvent};
 pub use error::{FileError, FileErrorKind};
 pub(crate) use file::ElfFile;
 #[cfg(feature = "remote")]

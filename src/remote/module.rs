@@ -178,7 +178,7 @@ impl RemoteModule {
 
     /// Its file, for a [`Symbolizer`](crate::symbolize::Symbolizer), or why that cannot be had.
     pub fn binary(&self) -> Result<Binary, FileError> {
-        self.file().map(|file| Binary::opened(self.path(), file)).map_err(Clone::clone)
+        self.file_for_names().map(|file| Binary::opened(self.path(), &file))
     }
 
     /// False if the file was taken for its path alone, with no build ID to check it by.
@@ -199,9 +199,13 @@ impl RemoteModule {
         buffer: &'a mut [u8],
     ) -> Result<ProcName<'a>, Error> {
         let names = get_or_build(&self.0.names, || {
-            let file = self.intact_file()?;
-            let debug = if file.has_section(".symtab") { None } else { self.debug_file() };
-            Some(Names::new(file.clone(), debug, &mut Vec::new()))
+            let file = self.file_for_names().ok().filter(|file| file.check_intact().is_ok())?;
+            let find = || match self.0.description.search.for_names() {
+                Some(search) => search.debug_file(&file, &mut Vec::new()),
+                None => self.debug_file().cloned(),
+            };
+            let debug = if file.has_section(".symtab") { None } else { find() };
+            Some(Names::new(file, debug.as_ref(), &mut Vec::new()))
         });
         let symbol = names.as_ref().and_then(|names| names.find(self.relative_address(address)));
         let symbol = symbol.ok_or(Error::NoName(address))?;
@@ -215,6 +219,15 @@ impl RemoteModule {
     fn file(&self) -> Result<&ElfFile, &FileError> {
         let Description { binary, search, .. } = &self.0.description;
         get_or_build(&self.0.file, || search.open(binary, &mut Vec::new())).as_ref()
+    }
+
+    /// Unlike a walk, a name can wait for a download.
+    fn file_for_names(&self) -> Result<ElfFile, FileError> {
+        let Description { binary, search, .. } = &self.0.description;
+        let fetch = || search.for_names()?.open(binary, &mut Vec::new()).ok();
+        self.file()
+            .cloned()
+            .or_else(|error| self.build_id().and_then(|_| fetch()).ok_or_else(|| error.clone()))
     }
 
     fn intact_file(&self) -> Option<&ElfFile> {

@@ -27,6 +27,8 @@ pub use symbolizer::Symbolizer;
 pub use traced::Traced;
 
 pub use crate::objects::{Binary, FileError, FileErrorKind, SearchPaths};
+#[cfg(feature = "debuginfod")]
+pub use crate::objects::{Debuginfod, DebuginfodEvent};
 use crate::text::Text;
 
 /// One call in the source. An address has one, and one more for each call that was inlined there.

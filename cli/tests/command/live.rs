@@ -244,5 +244,6 @@ fn real_kernel_each_refusal_names_its_cause_and_its_cure() {
     // In a user namespace of its own, the command has no power over this one's processes.
     let mut stranger = Command::new("unshare");
     stranger.args(["-U", env!("CARGO_BIN_EXE_unwind"), "stack", &target.id().to_string()]);
+    stranger.env_remove("DEBUGINFOD_URLS");
     crate::feed(&mut stranger, b"").assert_failure(&["no permission", "CAP_SYS_PTRACE"]);
 }

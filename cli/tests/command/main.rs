@@ -3,6 +3,7 @@
 mod addresses;
 mod cores;
 mod crashes;
+mod debuginfod;
 mod live;
 mod logs;
 mod modules;

@@ -67,6 +67,36 @@ fn a_build_id_leads_to_its_debug_file() {
 }
 
 #[test]
+fn a_debug_directory_gives_a_file_of_any_name_by_its_build_id() {
+    // All of these come before the right file, and are nothing to complain of.
+    let clutter = format!(
+        "mkdir -p store/v1/x; cd store; mkfifo a; ln -s . b; ln -s absent c; touch d; seq 99 > e
+        head -c 999 ../app.debug > f; cp ../app g; $OBJCOPY --strip-debug ../app.debug h
+        {OTHER_BUILD} ../lines.cpp -o i; cd .."
+    );
+    for put in ["mv app.debug store/v1/x/1.4.dbg", "ln -s ../app.debug store/link"] {
+        assert_found("", &format!("{SPLIT}; {clutter}; {put}"), "--debug-dir store");
+    }
+}
+
+#[test]
+fn a_debug_directory_serves_for_a_program_that_is_gone() {
+    let (directory, address) = build_lines("-Wl,--build-id=0x0123456789abcdef");
+    directory.run(&format!("{SPLIT}; mkdir store; mv app store/a; mv app.debug store/b"));
+    let frame =
+        format!("#0 0x{address} [/absent+0x{address}] (interrupted) (BuildId: 0123456789abcdef)");
+    let resolved = unwind(&directory.0, "symbolize --debug-dir store", frame).clean();
+    assert!(resolved.contains(&crate::place("landmark")), "{resolved}");
+}
+
+#[test]
+fn a_debug_directory_says_when_there_is_no_build_id_to_match() {
+    let flags = "-Wl,--build-id=none";
+    assert_passed_over(ask(flags, SPLIT, "--debug-dir ."), "app", "no build ID to match");
+    ask(flags, SPLIT, "").clean();
+}
+
+#[test]
 fn the_debug_file_of_another_build_is_passed_over_with_the_reason() {
     let replace = format!("{OTHER_BUILD} lines.cpp -o app.debug");
     let linked = format!("{SPLIT}; {LINK}; {replace}");

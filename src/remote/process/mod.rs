@@ -41,6 +41,8 @@ pub struct Process {
     /// As the user gave them.
     given_search: SearchPaths,
     /// With the places inside its root added.
+    whole_search: SearchPaths,
+    /// That, without what is too slow for a process that is stopped.
     search: Arc<SearchPaths>,
     modules: maps::Modules,
     signature_bits: u64,
@@ -61,6 +63,7 @@ impl Process {
             program,
             pages,
             given_search: search.clone(),
+            whole_search: SearchPaths::new(),
             search: Arc::default(),
             modules,
             signature_bits: super::native_signature_bits(),
@@ -76,7 +79,7 @@ impl Process {
 
     /// Where its files are looked for. In another mount namespace, that is under its own root.
     pub fn search_paths(&self) -> &SearchPaths {
-        &self.search
+        &self.whole_search
     }
 
     /// The name that a thread has now.
@@ -97,8 +100,9 @@ impl Process {
         let listing;
         (self.live_thread, self.program, listing) = read_maps(self.id)?;
         let search = search_inside(self.live_thread, self.given_search.clone());
-        if search != *self.search {
-            (self.search, self.modules) = (Arc::new(search), maps::Modules::default());
+        if search != self.whole_search {
+            (self.search, self.modules) = (Arc::new(search.for_walks()), maps::Modules::default());
+            self.whole_search = search;
         }
         self.modules = self.modules.renewed(&listing, self);
         // They are the modules' headers, which no walk needs.
@@ -124,11 +128,11 @@ fn search_inside(thread: u32, mut search: SearchPaths) -> SearchPaths {
     // Paths in its maps start from the root of its mount namespace, whatever its own root is.
     let depth = link(&thread, "root").map_or(0, |root| root.components().count().saturating_sub(1));
     if depth > 0 {
-        search = search.debug_directory(root.join("usr/lib/debug"));
+        search = search.system_directory(root.join("usr/lib/debug"));
     }
     if link(&thread, "ns/mnt") != link(&"thread-self", "ns/mnt") && !search.has_sysroot() {
         let top = root.join(PathBuf::from_iter(std::iter::repeat_n(Path::new(".."), depth)));
-        search = search.debug_directory("/usr/lib/debug").sysroot(top);
+        search = search.system_directory("/usr/lib/debug").sysroot(top);
     }
     search
 }

@@ -22,10 +22,11 @@ pub fn is_on_emulated_machine() -> bool {
 
 /// A command for a program of the architecture under test.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
-    let Some(emulator) = emulator() else { return Command::new(program) };
-    let mut words = emulator.split_whitespace();
-    let mut command = Command::new(words.next().expect("the runner is not empty"));
-    command.args(words).arg(program);
+    let emulator = emulator().unwrap_or_default();
+    let mut words = emulator.split_whitespace().map(OsStr::new).chain([program.as_ref()]);
+    let mut command = Command::new(words.next().expect("there is the program"));
+    // Some distributions set it for every user.
+    command.args(words).env_remove("DEBUGINFOD_URLS");
     command
 }
 
