@@ -15,7 +15,7 @@ pub struct Arguments {
     ///
     /// What is found nowhere is fetched from the debuginfod servers in DEBUGINFOD_URLS, if any.
     #[arg(long = "debug-dir", value_name = "DIR")]
-    debug_directories: Vec<PathBuf>,
+    pub debug_directories: Vec<PathBuf>,
     /// Take the paths of programs, libraries and debug files to be under this directory
     #[arg(long, value_name = "DIR")]
     sysroot: Option<PathBuf>,
