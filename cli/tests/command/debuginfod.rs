@@ -13,6 +13,7 @@ use support::fixture::{self, Scratch};
 use unwind_cursor::symbolize::{Binary, Debuginfod, SearchPaths, Symbolizer};
 
 use crate::scene::{PLAIN, Scene};
+use crate::stripped::{Shipped, places};
 use crate::target::wait_until;
 use crate::{Run, assert_in_order, build_lines, feed, landmark};
 
@@ -28,6 +29,8 @@ fn client<'a>(command: &'a mut Command, directory: &Path, urls: &str) -> &'a mut
             command.env_remove(name);
         }
     }
+    // An emulator takes seconds to read the system's certificates.
+    command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
     command.env("DEBUGINFOD_CACHE_PATH", directory.join("cache"));
     command.env("DEBUGINFOD_URLS", urls).current_dir(directory)
 }
@@ -225,6 +228,22 @@ fn a_crash_report_is_resolved_from_a_server_alone() {
     directory.run("rm app/plugin.so");
     let server = Daemon::debuginfod(&directory);
     assert_plugin_lines(&unwind(&directory, &server.url, "symbolize report", &[]).clean());
+}
+
+#[test]
+#[ignore = "needs debuginfod and golang-go: tests/run"]
+fn a_profile_is_resolved_from_a_server_alone() {
+    let shipped = Shipped::new("");
+    let (directory, mut profile) = (&shipped.directory, Vec::new());
+    shipped.profile().write_pprof(&mut profile).unwrap();
+    std::fs::write(directory.0.join("field.pb.gz"), profile).unwrap();
+    directory.run("rm -r lib.so whole; mv symbols store");
+    let server = Daemon::debuginfod(directory);
+    let run = unwind(directory, &server.url, "symbolize field.pb.gz", &[]);
+    std::fs::write(directory.0.join("home.pb.gz"), &run.bytes).unwrap();
+    run.clean();
+    let raw = directory.run("HOME=$PWD go tool pprof -raw -symbolize=none home.pb.gz");
+    assert_in_order(&raw, &places().each_ref().map(String::as_str));
 }
 
 // qemu has no ptrace, and its own cores have no build IDs.
@@ -489,8 +508,7 @@ fn https_works_only_with_a_certificate_that_is_trusted() {
     let line = lines.find(|line| line.as_ref().unwrap().starts_with("ACCEPT ")).unwrap();
     server.url = line.unwrap().replace("ACCEPT ", "https://");
 
-    let trusting =
-        |file| app.ask(&server.url, &[("SSL_CERT_FILE", file), ("SSL_CERT_DIR", "store")]);
+    let trusting = |file| app.ask(&server.url, &[("SSL_CERT_FILE", file)]);
     app.assert_survived(trusting("other.pem"), "certificate");
     assert_eq!(trusting("ours.pem").clean(), landmark());
 }

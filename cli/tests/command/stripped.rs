@@ -13,13 +13,13 @@ use crate::{Run, assert_in_order, feed, unwind, victim};
 
 /// A stripped build of `private.c`, which is loaded but has been deleted. `symbols` has its debug
 /// file, and `whole` the library as it was built.
-struct Shipped {
-    directory: Scratch,
+pub struct Shipped {
+    pub directory: Scratch,
     library: Library,
 }
 
 impl Shipped {
-    fn new(flags: &str) -> Self {
+    pub fn new(flags: &str) -> Self {
         let built = fixture::build_library("private.c", &format!("gcc -O2 -g {flags}"));
         let directory = Scratch::directory();
         directory.run(&format!(
@@ -44,7 +44,7 @@ impl Shipped {
         backtrace.unwrap()
     }
 
-    fn profile(&self) -> Profile {
+    pub fn profile(&self) -> Profile {
         let ips = Vec::from_iter(self.backtrace().frames().iter().map(|frame| frame.ip as usize));
         let mut profile = Profile::new("alloc_space", "bytes");
         profile.add(Entry::new(&ips, 700).count(3).thread(7, "worker"));
@@ -57,7 +57,7 @@ impl Shipped {
     }
 }
 
-fn places() -> [String; 3] {
+pub fn places() -> [String; 3] {
     ["call of callback", "call of tucked_in", "call of unexported"]
         .map(|marker| format!("private.c:{}", fixture::line_of("private.c", marker)))
 }
