@@ -194,7 +194,7 @@ impl ElfFile {
 
     fn too_large(&self, section: &str, stored: &[u8]) -> FileError {
         let limit = inflation_limit(stored.len());
-        let cause = format_args!("{section} inflates past its limit of {limit} bytes");
+        let cause = format!("{section} inflates past its limit of {limit} bytes");
         FileError::new(&self.path, FileErrorKind::TooLarge, cause)
     }
 

@@ -92,7 +92,7 @@ impl RemoteModule {
             Mapping { is_executable: true, ..Mapping::new(mapping.clone(), file_offset, b"") };
         let places = placement::candidates(0, file.segments(), &[&code], |_| false);
         let Some(place) = places.iter().find(|place| place.has_code) else {
-            let cause = format_args!("it has no code at offset {file_offset:#x}");
+            let cause = format!("it has no code at offset {file_offset:#x}");
             return Err(FileError::new(binary.path(), FileErrorKind::OtherBuild, cause));
         };
         let opened = Binary::opened(binary.path(), &file);

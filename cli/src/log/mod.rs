@@ -40,7 +40,7 @@ fn resolve(file: &OsStr, is_alone: bool, filter: &mut Filter, out: &mut Output) 
         return input.each_line(out, |text, out| filter.take(text, out));
     };
     let refusal = |remark: &str| {
-        let advice = format_args!("Pipe a log through `{command}` first");
+        let advice = format!("Pipe a log through `{command}` first");
         Failure::about(input.name, format_args!("compressed with {name}{remark}. {advice}"))
     };
     if name != "gzip" {
