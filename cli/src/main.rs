@@ -6,6 +6,7 @@ mod failure;
 mod json;
 mod lines;
 mod log;
+mod progress;
 mod search;
 mod stacks;
 

@@ -94,7 +94,7 @@ impl RemoteModule {
             Mapping { is_executable: true, ..Mapping::new(mapping.clone(), file_offset, b"") };
         let places = placement::candidates(0, file.segments(), &[&code], |_| false);
         let Some(place) = places.iter().find(|place| place.has_code) else {
-            let cause = format_args!("it has no code at offset {file_offset:#x}");
+            let cause = format!("it has no code at offset {file_offset:#x}");
             return Err(FileError::new(binary.path(), FileErrorKind::OtherBuild, cause));
         };
         let opened = Binary::opened(binary.path(), &file);
@@ -179,7 +179,7 @@ impl RemoteModule {
 
     /// Its file, for a [`Symbolizer`](crate::symbolize::Symbolizer), or why that cannot be had.
     pub fn binary(&self) -> Result<Binary, FileError> {
-        self.file().map(|file| Binary::opened(self.path(), file)).map_err(Clone::clone)
+        self.file_for_names().map(|file| Binary::opened(self.path(), &file))
     }
 
     /// Whether it is code without a file, as from [`from_eh_frame`](Self::from_eh_frame).
@@ -205,9 +205,13 @@ impl RemoteModule {
         buffer: &'a mut [u8],
     ) -> Result<ProcName<'a>, Error> {
         let names = get_or_build(&self.0.names, || {
-            let file = self.intact_file()?;
-            let debug = if file.has_section(".symtab") { None } else { self.debug_file() };
-            Some(Names::new(file.clone(), debug, &mut Vec::new()))
+            let file = self.file_for_names().ok().filter(|file| file.check_intact().is_ok())?;
+            let find = || match self.0.description.search.for_names() {
+                Some(search) => search.debug_file(&file, &mut Vec::new()),
+                None => self.debug_file().cloned(),
+            };
+            let debug = if file.has_section(".symtab") { None } else { find() };
+            Some(Names::new(file, debug.as_ref(), &mut Vec::new()))
         });
         let symbol = names.as_ref().and_then(|names| names.find(self.relative_address(address)));
         let symbol = symbol.ok_or(Error::NoName(address))?;
@@ -241,6 +245,15 @@ impl RemoteModule {
     fn file(&self) -> Result<&ElfFile, &FileError> {
         let Description { binary, search, .. } = &self.0.description;
         get_or_build(&self.0.file, || search.open(binary, &mut Vec::new())).as_ref()
+    }
+
+    /// Unlike a walk, a name can wait for a download.
+    fn file_for_names(&self) -> Result<ElfFile, FileError> {
+        let Description { binary, search, .. } = &self.0.description;
+        let fetch = || search.for_names()?.open(binary, &mut Vec::new()).ok();
+        self.file()
+            .cloned()
+            .or_else(|error| self.build_id().and_then(|_| fetch()).ok_or_else(|| error.clone()))
     }
 
     fn intact_file(&self) -> Option<&ElfFile> {
