@@ -9,6 +9,7 @@ mod declared;
 mod embedded;
 mod executable;
 mod file;
+mod headers;
 mod image;
 mod index_cache;
 mod kernel_maps;
