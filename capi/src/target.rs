@@ -146,6 +146,11 @@ impl AddressSpace for Target {
         self.module(address).ok()
     }
 
+    /// No accessor tells. What else a chain of frames shows must do.
+    fn is_executable(&self, _: u64) -> bool {
+        true
+    }
+
     fn signature_bits(&self) -> u64 {
         signatures::bits_for(self.argument as usize)
     }

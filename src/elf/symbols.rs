@@ -258,6 +258,14 @@ impl<'a> SymbolIndex<'a> {
         Symbol::new(self.strings.get(name as usize..)?, start, size, is_sole)
     }
 
+    /// The start of the last symbol at or before `address`.
+    #[cfg(feature = "symbolize")]
+    pub(crate) fn last_start(&self, address: u64) -> Option<u64> {
+        let offset = u32::try_from(address.wrapping_sub(self.base)).ok()?;
+        let started = self.places.partition_point(|&place| halves(place).0 <= offset);
+        Some(self.base.wrapping_add(halves(*self.places[..started].last()?).0.into()))
+    }
+
     /// The address of a symbol with this name. It reads them all.
     #[cfg(feature = "crash")]
     pub(crate) fn start_of(&self, name: &[u8]) -> Option<u64> {

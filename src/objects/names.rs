@@ -73,12 +73,13 @@ impl Names {
     /// The procedure that holds `address`.
     pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
         let fde_start = |address: u64| Some(self.file.eh_frame(0)?.procedure(address).ok()?.start);
+        // MiniDebugInfo leaves out what is exported, so that may end a symbol without a size.
+        let is_ended = |symbol: &Symbol<'_>| {
+            let ends = |index: SymbolIndex<'_>| index.last_start(address) > Some(symbol.start);
+            symbol.size == 0 && self.tables().filter_map(Symbols::index).any(ends)
+        };
         let mut found = self.tables().filter_map(|table| table.index()?.find(address));
-        let first = found.next()?;
-        // MiniDebugInfo leaves out what is exported.
-        let other =
-            if first.size == 0 { found.find(|other| other.start > first.start) } else { None };
-        Some(other.unwrap_or(first)).filter(|symbol| symbol.reaches(address, fde_start))
+        found.find(|symbol| !is_ended(symbol) && symbol.reaches(address, fde_start))
     }
 
     /// The addresses of the symbols with this name.

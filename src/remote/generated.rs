@@ -4,14 +4,23 @@ use std::collections::HashMap;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::{AddressSpace, RemoteModule};
-use crate::objects::generated::{DESCRIPTOR, Listed, PerfMap, registry};
+use crate::objects::generated::{Listed, PerfMap};
 
 #[derive(Default)]
 pub(super) struct Generated {
     listed: OnceLock<Listed>,
     /// One for each procedure with a table that has been asked about, by its start.
     modules: Mutex<HashMap<u64, RemoteModule>>,
-    perf_map: OnceLock<Option<PerfMap>>,
+    /// With whether it has been read since the process last ran.
+    perf_map: Mutex<(Option<PerfMap>, bool)>,
+}
+
+impl Generated {
+    /// Forgets what a process that has run may have changed. Its map only grows.
+    pub fn expire(&mut self) {
+        let (map, _) = std::mem::take(self).perf_map.into_inner().unwrap_or_default();
+        self.perf_map = Mutex::new((map, false));
+    }
 }
 
 /// That, with the space that it is of.
@@ -25,10 +34,13 @@ impl GeneratedIn<'_> {
     fn listed(&self) -> &Listed {
         self.generated.listed.get_or_init(|| {
             let memory = &|address: u64, buffer: &mut [u8]| self.space.read(address, buffer);
-            let descriptors = self.files.iter().flat_map(|module| module.addresses_of(DESCRIPTOR));
-            let data = self.files.iter().flat_map(RemoteModule::data);
-            let own = data.flat_map(|data| registry::pieces(memory, data)).collect();
-            Listed::read(memory, &Vec::from_iter(descriptors), own)
+            let (mut descriptors, mut anchors) = (Vec::new(), Vec::new());
+            for module in self.files {
+                let [own_descriptors, own_anchors] = module.lists_of_generated_code(memory);
+                descriptors.extend(own_descriptors);
+                anchors.extend(own_anchors);
+            }
+            Listed::read(memory, &descriptors, &anchors)
         })
     }
 
@@ -51,13 +63,18 @@ impl GeneratedIn<'_> {
         address: u64,
         perf_map: impl FnOnce() -> Option<PerfMap>,
     ) -> Option<(u64, Vec<u8>)> {
-        let listed = self.listed().record_at(address).and_then(|record| record.name_at(address));
-        let read = || {
-            let mut map = perf_map()?;
-            map.update();
-            Some(map)
-        };
-        let mapped = || self.generated.perf_map.get_or_init(read).as_ref()?.name_at(address);
-        listed.or_else(mapped).map(|(start, name)| (start, name.into()))
+        if self.space.is_executable(address)
+            && let Some((start, name)) =
+                self.listed().record_at(address).and_then(|it| it.name_at(address))
+        {
+            return Some((start, name.into()));
+        }
+        let (map, is_read) =
+            &mut *self.generated.perf_map.lock().unwrap_or_else(PoisonError::into_inner);
+        if !std::mem::replace(is_read, true) {
+            *map = map.take().or_else(perf_map);
+            map.as_mut()?.update();
+        }
+        map.as_ref()?.name_at(address).map(|(start, name)| (start, name.into()))
     }
 }

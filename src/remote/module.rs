@@ -11,8 +11,9 @@ use object::elf::{ET_EXEC, PF_W, PF_X, PT_GNU_EH_FRAME, PT_INTERP};
 use super::{AddressSpace, placement};
 use crate::cache::{Alias, Aliases};
 use crate::cfi::{Bytes, FdeIndex, Table};
-use crate::elf::{Identity, Segment, Segments, Source};
+use crate::elf::{Identity, Read, Segment, Segments, Source};
 use crate::mappings::Mapping;
+use crate::objects::generated::{DESCRIPTOR, registry};
 use crate::objects::{
     Binary, ElfFile, FileError, FileErrorKind, Frames, Names, Registry, SearchPaths, get_or_build,
 };
@@ -38,6 +39,7 @@ struct Inner {
     debug_file: OnceLock<Option<ElfFile>>,
     copied_frames: OnceLock<Option<Arc<Frames>>>,
     names: OnceLock<Option<Names>>,
+    lists: OnceLock<[Vec<u64>; 2]>,
 }
 
 #[derive(Clone)]
@@ -77,8 +79,16 @@ impl RemoteModule {
     pub(super) fn new(description: Description) -> Self {
         let aliases =
             description.ranges.iter().map(|range| ALIASES.allocate(range.clone())).collect();
-        let (file, debug_file, copied_frames, names) = Default::default();
-        Self(Arc::new(Inner { description, aliases, file, debug_file, copied_frames, names }))
+        let (file, debug_file, copied_frames, names, lists) = Default::default();
+        Self(Arc::new(Inner {
+            description,
+            aliases,
+            file,
+            debug_file,
+            copied_frames,
+            names,
+            lists,
+        }))
     }
 
     /// The module of which `mapping` is an executable part, from `file_offset` on. That is what
@@ -222,20 +232,18 @@ impl RemoteModule {
         ))
     }
 
-    /// Those of the symbols with this name, in its own file.
-    pub(super) fn addresses_of(&self, name: &[u8]) -> Vec<u64> {
-        let names = self.intact_file().map(|file| Names::new(file.clone(), None, &mut Vec::new()));
-        let in_file = names.map(|names| names.addresses_of(name)).unwrap_or_default();
-        in_file.iter().map(|address| address.wrapping_add(self.0.description.bias)).collect()
-    }
-
-    /// Its writable segments, as far as they come from the file.
-    pub(super) fn data(&self) -> Vec<Range<u64>> {
-        let bias = self.0.description.bias;
-        let data = self.segments().loads().filter(|load| Segments::has(load, PF_W));
-        data.map(Segments::range_of)
-            .map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias))
-            .collect()
+    /// The addresses of its descriptors for GDB, and of its anchors of our own registry.
+    pub(super) fn lists_of_generated_code(&self, memory: Read<'_>) -> &[Vec<u64>; 2] {
+        get_or_build(&self.0.lists, || {
+            let loaded = |address: u64| address.wrapping_add(self.0.description.bias);
+            let names =
+                self.intact_file().map(|file| Names::new(file.clone(), None, &mut Vec::new()));
+            let descriptors = names.map(|names| names.addresses_of(DESCRIPTOR)).unwrap_or_default();
+            let data = self.segments().loads().filter(|load| Segments::has(load, PF_W));
+            let data = data.map(Segments::range_of).map(|it| loaded(it.start)..loaded(it.end));
+            let anchors = data.flat_map(|data| registry::anchors(memory, data));
+            [descriptors.into_iter().map(loaded).collect(), anchors.collect()]
+        })
     }
 
     fn segments(&self) -> Segments<'_> {

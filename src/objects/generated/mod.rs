@@ -4,9 +4,9 @@
 mod gdb;
 pub(crate) mod local;
 mod perf_map;
-#[cfg(feature = "remote")]
 pub(crate) mod registry;
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 pub(crate) use perf_map::PerfMap;
@@ -18,7 +18,7 @@ use crate::jit::record::Record;
 pub(crate) const DESCRIPTOR: &[u8] = b"__jit_debug_descriptor";
 
 /// Some code, and the words of its [`Record`].
-pub(crate) type Piece = (Range<u64>, Vec<u64>);
+type Piece = (Range<u64>, Vec<u64>);
 
 /// Code with its tables and names, as read from a process's memory.
 #[derive(Default)]
@@ -28,11 +28,13 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    /// Adds to `pieces` what GDB's descriptors at these addresses list.
-    pub fn read(memory: Read<'_>, descriptors: &[u64], mut pieces: Vec<Piece>) -> Self {
-        pieces.extend(descriptors.iter().flat_map(|&address| gdb::pieces(memory, address)));
-        pieces.sort_by_key(|(code, _)| code.start);
-        Self { pieces }
+    /// From GDB's descriptors and our own registries' anchors, at these addresses.
+    pub fn read(memory: Read<'_>, descriptors: &[u64], anchors: &[u64]) -> Self {
+        let mut reader = Reader::new(memory);
+        descriptors.iter().for_each(|&address| gdb::read(&mut reader, address));
+        anchors.iter().for_each(|&address| _ = registry::read(&mut reader, address));
+        reader.pieces.sort_by_key(|(code, _)| code.start);
+        Self { pieces: reader.pieces }
     }
 
     pub fn record_at(&self, address: u64) -> Option<Record<'_>> {
@@ -42,31 +44,37 @@ impl Listed {
     }
 }
 
-/// What one list may make us read.
-struct Allowance {
-    bytes: u64,
-    seen: std::collections::HashSet<u64>,
+struct Reader<'a> {
+    memory: Read<'a>,
+    /// How many more bytes the lists may make us read or keep.
+    allowance: u64,
+    seen: HashSet<u64>,
+    pieces: Vec<Piece>,
 }
 
-impl Allowance {
-    fn new() -> Self {
-        Self { bytes: 1 << 30, seen: Default::default() }
+impl<'a> Reader<'a> {
+    fn new(memory: Read<'a>) -> Self {
+        Self { memory, allowance: 1 << 30, seen: HashSet::new(), pieces: Vec::new() }
     }
 
-    /// The first words of the list's entry at `address`, unless the list ends or goes round there.
-    fn entry(&mut self, memory: Read<'_>, address: u64) -> Option<[u64; 4]> {
+    fn charge(&mut self, bytes: usize) -> Option<()> {
+        self.allowance.checked_sub(bytes as u64).map(|left| self.allowance = left)
+    }
+
+    /// The first words of a list's entry at `address`, unless the list ends or goes round there.
+    fn entry(&mut self, address: u64) -> Option<[u64; 4]> {
         /// Entries that are tiny must run out too.
-        const LEAST: u64 = 256;
-        self.bytes = self.bytes.checked_sub(LEAST)?;
-        words(memory, address).filter(|_| address != 0 && self.seen.insert(address))
+        const LEAST: usize = 256;
+        self.charge(LEAST)?;
+        words(self.memory, address).filter(|_| address != 0 && self.seen.insert(address))
     }
 
-    fn copy(&mut self, memory: Read<'_>, address: u64, len: u64) -> Option<Vec<u8>> {
+    fn copy(&mut self, address: u64, len: u64) -> Option<Vec<u8>> {
         // A length that is not there must cost no memory.
-        memory(address.checked_add(len.checked_sub(1)?)?, &mut [0]).ok()?;
-        self.bytes = self.bytes.checked_sub(len)?;
+        (self.memory)(address.checked_add(len.checked_sub(1)?)?, &mut [0]).ok()?;
+        self.charge(len as usize)?;
         let mut copy = vec![0; len as usize];
-        memory(address, &mut copy).ok().map(|()| copy)
+        (self.memory)(address, &mut copy).ok().map(|()| copy)
     }
 }
 

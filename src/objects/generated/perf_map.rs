@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -15,21 +15,23 @@ const MAX_NAME: usize = 4096;
 pub(crate) struct PerfMap {
     path: PathBuf,
     /// Anyone can write to `/tmp`, so the file must belong to this user or to root.
-    owner: Option<u32>,
+    owner: u32,
     /// An older file is from another process that had the same ID.
     earliest: SystemTime,
     /// The file's inode, and how much of it has been read.
     progress: (u64, u64),
+    /// The last bytes of that. They tell a file that has grown from one that has been written anew.
+    tail: Vec<u8>,
     /// Each procedure's end and name, by its start. They do not overlap.
     procedures: BTreeMap<u64, (u64, Box<[u8]>)>,
 }
 
 impl PerfMap {
     /// That of a process that has ended, under the `root` that it had.
-    pub fn under(root: PathBuf, process: &str) -> Self {
+    pub fn under(root: PathBuf, process: &str, owner: u32) -> Self {
         let path = root.join(format!("tmp/perf-{process}.map"));
-        let (progress, procedures) = Default::default();
-        Self { path, owner: None, earliest: SystemTime::UNIX_EPOCH, progress, procedures }
+        let (progress, tail, procedures) = Default::default();
+        Self { path, owner, tail, earliest: SystemTime::UNIX_EPOCH, progress, procedures }
     }
 
     /// That of the process with this `thread`, in its own namespaces.
@@ -41,9 +43,12 @@ impl PerfMap {
         };
         let process = last_of("NStgid:").or(last_of("Tgid:"))?;
         Some(Self {
-            owner: last_of("Uid:")?.parse().ok(),
             earliest: start_time(last_of("Tgid:")?).unwrap_or(SystemTime::UNIX_EPOCH),
-            ..Self::under(format!("/proc/{thread}/root").into(), process)
+            ..Self::under(
+                format!("/proc/{thread}/root").into(),
+                process,
+                last_of("Uid:")?.parse().ok()?,
+            )
         })
     }
 
@@ -65,12 +70,16 @@ impl PerfMap {
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut file = File::options().read(true).custom_flags(flags).open(&self.path)?;
         let status = file.metadata()?;
-        let is_own = status.uid() == 0 || self.owner.is_none_or(|owner| owner == status.uid());
+        let is_own = [0, self.owner].contains(&status.uid());
         if !status.is_file() || !is_own || status.modified()? < self.earliest {
             return Ok(Vec::new());
         }
-        if status.ino() != self.progress.0 || status.len() < self.progress.1 {
-            (self.progress, self.procedures) = ((status.ino(), 0), BTreeMap::new());
+        let mut tail = self.tail.clone();
+        let has_tail =
+            file.read_exact_at(&mut tail, self.progress.1 - self.tail.len() as u64).is_ok();
+        if status.ino() != self.progress.0 || !has_tail || tail != self.tail {
+            (self.progress, self.tail, self.procedures) =
+                ((status.ino(), 0), Vec::new(), BTreeMap::new());
         }
         let (start, mut bytes) =
             (self.progress.1.max(status.len().saturating_sub(MAX_LEN)), Vec::new());
@@ -80,7 +89,11 @@ impl PerfMap {
         let after = |newline: Option<usize>| newline.map_or(0, |at| at + 1);
         bytes.truncate(after(bytes.iter().rposition(|&byte| byte == b'\n')));
         let has_skipped = start != self.progress.1;
+        if bytes.is_empty() {
+            return Ok(bytes);
+        }
         self.progress.1 = start + bytes.len() as u64;
+        self.tail = bytes[bytes.len().saturating_sub(64)..].into();
         if has_skipped {
             bytes.drain(..after(bytes.iter().position(|&byte| byte == b'\n')));
         }
@@ -126,7 +139,7 @@ mod tests {
     fn the_newest_whole_line_counts_and_a_huge_map_is_read_from_its_end() {
         let root = std::env::temp_dir().join(format!("perf-map-{}", std::process::id()));
         std::fs::create_dir_all(root.join("tmp")).unwrap();
-        let mut map = PerfMap::under(root.clone(), "7");
+        let mut map = PerfMap::under(root.clone(), "7", root.metadata().unwrap().uid());
         let mut file = File::create(&map.path).unwrap();
         let mut names_after = |file: &mut File, text: &str| {
             file.write_all(text.as_bytes()).unwrap();
@@ -139,6 +152,9 @@ mod tests {
         let text = "100 20 old\nnonsense\nffffffffffffffff 9 wraps\n0x0200 0x8 void a.b(int) \r\n110 10 ne";
         assert_eq!(names_after(&mut file, text), names(["old", "old", "void a.b(int)"]));
         assert_eq!(names_after(&mut file, "w\n"), names(["", "new", "void a.b(int)"]));
+        file.rewind().unwrap();
+        let again = format!("110 10 new\n200 8 void a.b(int)\n100 8 again\n{:99}\n", "");
+        assert_eq!(names_after(&mut file, &again), names(["again", "new", "void a.b(int)"]));
         file.seek(io::SeekFrom::Start(1 << 32)).unwrap();
         assert_eq!(
             names_after(&mut file, "\n100 8 last\n"),

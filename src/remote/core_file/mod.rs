@@ -30,8 +30,8 @@ pub struct Core {
     threads: Vec<Thread>,
     modules: ModuleMap,
     generated: Generated,
-    /// The root under which the process had its map of generated code, and its ID.
-    perf_map: Option<(PathBuf, u32)>,
+    /// The root under which the process had its map of generated code, its ID, and its user's.
+    perf_map: Option<(PathBuf, u32, u32)>,
     signature_bits: u64,
     is_truncated: bool,
     cause: Option<String>,
@@ -119,7 +119,9 @@ impl Core {
             threads,
             modules: ModuleMap::default(),
             generated: Generated::default(),
-            perf_map: notes.process.map(|process| (search.in_sysroot("/".as_ref()), process)),
+            perf_map: notes
+                .process
+                .map(|process| (search.in_sysroot("/".as_ref()), process, notes.user)),
             signature_bits,
             is_truncated,
             cause,
@@ -203,8 +205,11 @@ impl AddressSpace for Core {
     }
 
     fn generated_name(&self, address: u64) -> Option<(u64, Vec<u8>)> {
-        let perf_map =
-            || self.perf_map.clone().map(|(root, id)| PerfMap::under(root, &id.to_string()));
+        let perf_map = || {
+            self.perf_map
+                .clone()
+                .map(|(root, id, user)| PerfMap::under(root, &id.to_string(), user))
+        };
         self.generated().name_at(address, perf_map)
     }
 

@@ -16,6 +16,7 @@ pub(super) struct Notes {
     /// The starts of the segments that are executable. gdb leaves most of them out.
     pub executable: std::collections::HashSet<u64>,
     pub process: Option<u32>,
+    pub user: u32,
     /// The first thread's `siginfo_t`. gdb writes one after each thread.
     signal_info: Vec<u8>,
     auxiliary: Vec<u8>,
@@ -26,7 +27,8 @@ pub(super) struct Notes {
 const SIGNAL: usize = 12;
 const THREAD_ID: usize = 32;
 const REGISTERS: usize = 112;
-/// Where `elf_prpsinfo` has this.
+/// Where `elf_prpsinfo` has these.
+const USER_ID: usize = 16;
 const PROCESS_ID: usize = 24;
 
 impl Notes {
@@ -40,8 +42,8 @@ impl Notes {
             match note.n_type(Le) {
                 elf::NT_PRSTATUS => self.add_thread(machine, body).unwrap_or_default(),
                 elf::NT_PRPSINFO => {
-                    let id = body.get(PROCESS_ID..).and_then(<[u8]>::first_chunk);
-                    self.process = id.copied().map(u32::from_le_bytes);
+                    let id = |at: usize| Some(u32::from_le_bytes(*body.get(at..)?.first_chunk()?));
+                    (self.process, self.user) = (id(PROCESS_ID), id(USER_ID).unwrap_or(0));
                 }
                 elf::NT_SIGINFO if self.threads.len() <= 1 => self.signal_info = body.into(),
                 elf::NT_AUXV => self.auxiliary = body.into(),

@@ -100,7 +100,7 @@ impl Process {
     /// Forgets the memory that it has read, and lists the modules anew.
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
         self.pages.get_mut().clear();
-        self.generated = Generated::default();
+        self.generated.expire();
         // The process may have executed another program, or changed its root.
         let listing;
         (self.live_thread, self.program, listing) = read_maps(self.id)?;

@@ -33,7 +33,10 @@ pub(super) fn open(
 ) -> Result<Option<ModuleFile>, Error> {
     let mut scratch = Scratch::new()?;
     let (own_path, rest) = scratch.split_at_mut(PATH_MAX);
-    let own_len = file::path(module, access, own_path).unwrap_or(0);
+    let own_len = match file::path(module, access, own_path) {
+        Err(error) if sys::is_shortage(error) => return Err(error),
+        len => len.unwrap_or(0),
+    };
     let directory_len = own_path[..own_len].iter().rposition(|&byte| byte == b'/');
     search(stripped, directory_len.map(|len| &own_path[..len]), rest)
 }

@@ -24,13 +24,19 @@ pub(super) fn symbols(file: &ModuleFile) -> Result<Option<Pages>, Error> {
     }
     // The dictionaries of `xz` and of `xz -9`.
     match inflate::<{ 8 << 20 }>(stored)? {
-        None => inflate::<{ 64 << 20 }>(stored),
-        inflated => Ok(inflated),
+        Err(Failure::Dictionary) => Ok(inflate::<{ 64 << 20 }>(stored)?.ok()),
+        inflated => Ok(inflated.ok()),
     }
 }
 
+enum Failure {
+    /// The stream needs a larger one.
+    Dictionary,
+    Other,
+}
+
 #[inline(never)]
-fn inflate<const DICTIONARY: usize>(mut input: &[u8]) -> Result<Option<Pages>, Error> {
+fn inflate<const DICTIONARY: usize>(mut input: &[u8]) -> Result<Result<Pages, Failure>, Error> {
     let size = size_of::<XzStaticDecoder<DICTIONARY>>();
     let memory = Pages::with_bytes(size)?;
     // SAFETY: The pages are aligned and large enough, and serve nothing else until they are dropped.
@@ -40,9 +46,9 @@ fn inflate<const DICTIONARY: usize>(mut input: &[u8]) -> Result<Option<Pages>, E
     let limit = inflation_limit(input.len());
     let (mut output, mut len) = (Pages::with_bytes(8 * input.len())?, 0);
     while len as u64 <= limit {
-        let outcome: Result<_, XzError> = decoder.decode(input, &mut output.bytes_mut()[len..]);
-        match outcome {
-            Ok(XzNextBlockResult::EndOfStream(..)) => return Ok(Some(output)),
+        match decoder.decode(input, &mut output.bytes_mut()[len..]) {
+            Ok(XzNextBlockResult::EndOfStream(..)) => return Ok(Ok(output)),
+            Err(XzError::DictionaryTooLarge(_)) => return Ok(Err(Failure::Dictionary)),
             Ok(XzNextBlockResult::NeedMoreData(taken, given)) if taken + given > 0 => {
                 (input, len) = (&input[taken..], len + given);
             }
@@ -54,5 +60,5 @@ fn inflate<const DICTIONARY: usize>(mut input: &[u8]) -> Result<Option<Pages>, E
             output = larger;
         }
     }
-    Ok(None)
+    Ok(Err(Failure::Other))
 }

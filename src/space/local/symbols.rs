@@ -1,5 +1,7 @@
 //! Finds a module's symbols: all of them in its file or its debug file, or else the exported ones.
 
+use std::cell::Cell;
+
 use object::LittleEndian as Le;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB, SectionType};
 
@@ -133,7 +135,19 @@ impl Query<'_> {
             Some(file) => file.file.read_at(at, buffer),
             None => access.read(at, buffer),
         };
-        let code_end = &|index: u16| file?.with_sections(|sections| elf::code_end(sections, index));
+        // Thousands of labels are in one section of data, and as many may be in one of code.
+        let latest: [Cell<(u16, Option<u64>)>; 2] = Default::default();
+        let code_end = &|index: u16| {
+            let known = latest.iter().map(Cell::get).find(|&(known, _)| known == index);
+            known.map_or_else(
+                || {
+                    let end = file?.with_sections(|sections| elf::code_end(sections, index));
+                    latest[usize::from(end.is_some())].set((index, end));
+                    end
+                },
+                |(_, end)| end,
+            )
+        };
         let build = || build_index(module, table, read, code_end, embedded);
         let index = match (build(), identity) {
             _ if !module.is_still_loaded(access) => return Ok(()),

@@ -16,7 +16,8 @@ use crate::pc::Pc;
 use crate::space::local::Access;
 use crate::{Context, Frame, Module, UnwindCursor, getcontext};
 
-/// A stack, as addresses in files. Capturing one reads no file. Not signal-safe.
+/// A stack, as addresses in files. Capturing one reads no file, unless a frame is in generated code,
+/// whose name would not last. Not signal-safe.
 ///
 /// `{}` resolves it and prints it in the [short](Style::short) style, and `{:#}` in the
 /// [full](Style::full) one. [`stored`](Self::stored) gives text that can be resolved on another
