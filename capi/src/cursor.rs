@@ -168,6 +168,7 @@ unsafe extern "C" fn resume(cursor: *mut Cursor) -> c_int {
                 }
                 let known: Vec<_> = native::ALL
                     .iter()
+                    .filter(|&&register| register != unwind_cursor::aarch64::VG)
                     .filter_map(|&register| Some((register, inner.get_reg(register).ok()?)))
                     .collect();
                 for (register, value) in known {

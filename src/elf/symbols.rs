@@ -148,7 +148,7 @@ impl SymbolTable {
 /// ```
 ///
 /// Each pair shares a word. Starts are offsets from `base`, and rise. A symbol without a size has
-/// [`SIZELESS`] plus its [room](Census::room) in that place.
+/// the top bit set there, and under it how far it may reach.
 #[derive(Clone, Copy)]
 pub struct SymbolIndex<'a> {
     base: u64,

@@ -25,10 +25,10 @@ pub(super) fn correct<A: Arch>(entry: &mut Option<Entry<A>>, code: &Code<'_>, ad
     let nearest = entry.as_ref().map_or(0, |entry| entry.prologue);
     let jumps = jumps_into::<A>(code, (nearest + 1).max(address.saturating_sub(MAX_LEN))..address);
     for Jump { from, to } in jumps.into_iter().flatten().filter(|jump| jump.to != 0) {
-        // A jump from cold code tells nothing. That usually lies ahead of the rest.
+        // A jump from cold code tells nothing. Only far beyond the fragment is code sure to be hot.
         if let Some(mut sweep) = Sweep::up_to(code, Pc { address: from, is_exact: true })
             && sweep.prologue != nearest
-            && (from > to || sweep.extent == Extent::Inside)
+            && (from > to.saturating_add(MAX_LEN) || sweep.extent == Extent::Inside)
             && sweep.go_on(code, to, Pc::after_call(address)).is_some()
         {
             *entry = sweep.finish();

@@ -5,18 +5,19 @@ use crate::arch::{Arch, Effect, Flow, Instruction};
 
 /// A prologue further off than this is not found. The largest functions of interpreters are half as long.
 const REACH: u64 = 256 << 10;
-/// A decoder that starts inside an instruction has fallen into step after so many bytes.
-const RUN_UP: u64 = 48;
+/// A decoder that starts inside an instruction has fallen into step after so many bytes. Long runs
+/// of like instructions, as in a copy of a large value, keep it out of step for longest.
+const RUN_UP: u64 = 256;
 
 /// The first instruction that takes stack, in the last prologue that begins before `address`.
 #[inline(never)]
 pub(super) fn before<A: Arch>(code: &Code<'_>, address: u64) -> Option<u64> {
-    let mut distance = 256;
+    let (mut distance, run_up) = (256, if A::ALIGNMENT_BITS == 0 { RUN_UP } else { RUN_UP / 4 });
     loop {
-        let start = address.saturating_sub(distance).max(code.range.start);
+        let start = address.saturating_sub(distance + run_up).max(code.range.start);
         let is_last = start == code.range.start || distance >= REACH;
         let found = last_between::<A>(code, start, address);
-        match found.filter(|&prologue| is_last || prologue >= start + RUN_UP) {
+        match found.filter(|&prologue| is_last || prologue >= start.saturating_add(run_up)) {
             None if !is_last => distance *= 4,
             found => return found,
         }
