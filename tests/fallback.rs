@@ -65,14 +65,15 @@ fn unregistered_generated_code_is_crossed_by_its_frame_pointer() {
     chain::run(&[link, link], |shadow| chain::check(&getcontext(), shadow, Tables::Generated));
 }
 
-/// The code as a link. The mapping must outlive it.
-fn generate(code: &[u8]) -> (Mapping, Link) {
-    let mapping = Mapping::new(4096);
+/// The code as a link, with an unreadable page before it. The mappings must outlive it.
+fn generate(code: &[u8]) -> ([Mapping; 2], Link) {
+    let (before, mapping) = Mapping::new(2 << 16).halves();
+    before.protect(libc::PROT_NONE);
     mapping.write(mapping.start, code);
     mapping.protect(libc::PROT_READ | libc::PROT_EXEC);
     // SAFETY: The code has a link's signature.
     let function = unsafe { std::mem::transmute::<u64, Function>(mapping.start) };
-    (mapping, Link { function, is_one_frame: true })
+    ([before, mapping], Link { function, is_one_frame: true })
 }
 
 #[test]
@@ -96,7 +97,8 @@ fn a_chain_is_followed_through_pushed_return_addresses_but_only_in_executable_me
         // stp x29, x30, [sp, -16]!; mov x29, sp; adr x30, +8; b +12; ldp x29, x30, [sp], 16; ret
         (b"\xfd\x7b\xbf\xa9\xfd\x03\x00\x91\x5e\0\0\x10\x03\0\0\x14\xfd\x7b\xc1\xa8\xc0\x03\x5f\xd6", 16)
     };
-    let ((code, link), data) = (generate(&[outer, GENERATED_LINK].concat()), vec![0u64; 8]);
+    let (([_before, code], link), data) =
+        (generate(&[outer, GENERATED_LINK].concat()), vec![0u64; 8]);
     chain::run(&[link], |shadow| {
         let (context, pushed) = (getcontext(), code.start + resumes_at);
         let walk = walk::agreed(&context);

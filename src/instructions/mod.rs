@@ -30,7 +30,7 @@ pub(crate) use shape::SHAPE_WORDS;
 pub use shape::Shape;
 use sweep::{Entry, Extent};
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Call};
 use crate::pc::Pc;
 
 /// The frame at `pc`.
@@ -39,12 +39,15 @@ pub(crate) fn shape<A: Arch>(code: &Code<'_>, pc: Pc) -> Option<Shape<A>> {
     if pc.is_exact { interrupted(code, pc.address) } else { in_call(code, pc.address) }
 }
 
-/// The frame at `pc` in generated code, which keeps no convention and has no order. Only a plain
-/// way to a return counts.
+/// The frame at `address` in generated code, which comes `after` a call or was interrupted. Such
+/// code keeps no convention and has no order, so only a plain way to a return counts.
 #[inline(never)]
-pub(crate) fn shape_in_generated<A: Arch>(code: &Code<'_>, pc: Pc) -> Option<Shape<A>> {
-    let after = if pc.is_exact { None } else { Some(code.call_before::<A>(pc.address)?) };
-    forward::shape(code, pc.address, Goal::PlainReturn, after, None)
+pub(crate) fn shape_in_generated<A: Arch>(
+    code: &Code<'_>,
+    address: u64,
+    after: Option<Call>,
+) -> Option<Shape<A>> {
+    forward::shape(code, address, Goal::PlainReturn, after, None)
 }
 
 /// The frame of the call that returns to `address`.

@@ -1,7 +1,7 @@
 //! The way for code without CFI, by what its instructions imply.
 
 use super::state::{Caller, State};
-use super::{credible, guess, packed, shapes};
+use super::{credible, guess, packed, shapes, stub};
 use crate::arch::{Arch, RegisterRule, Rule};
 use crate::error::Error;
 use crate::frame::FoundBy;
@@ -64,9 +64,14 @@ fn shape_of_generated<A: Arch>(frame: &State<A>, space: &impl Space) -> Option<S
     {
         return None;
     }
+    let after = if pc.is_exact { None } else { Some(stub::call_before::<A>(space, pc.address)?) };
     let range = pc.address.saturating_sub(REACH)..pc.address.saturating_add(REACH);
     let read = &|address: u64| range.contains(&address).then(|| space.read_data(address).ok())?;
-    let shape = instructions::shape_in_generated::<A>(&Code { range: range.clone(), read }, pc)?;
+    let shape = instructions::shape_in_generated::<A>(
+        &Code { range: range.clone(), read },
+        pc.address,
+        after,
+    )?;
     let (size, fp) = (shape.above_sp? as u64, frame.value(A::FP, space));
     let has_record = fp.is_ok_and(|fp| fp.wrapping_sub(frame.sp()) < size);
     (!has_record).then_some(shape)
