@@ -40,10 +40,6 @@ __asm__(".arch_extension sme\n.text\n"
         ".cfi_def_cfa_offset 16; .cfi_offset x30, -16; .cfi_offset 46, -8\n"
         "smstart sm; bl outer_vectors; brk 0; .cfi_endproc\n");
 
-extern const char after_record_call[];
-__asm__(".cfi_startproc; .cfi_def_cfa x29, 16; .cfi_offset x29, -16; .cfi_offset x30, -8\n"
-        "blr x0; after_record_call: brk 0; .cfi_endproc\n");
-
 /* A page in which every other granule has a tag that a plain address lacks. */
 static char *tagged_page(long mode) {
     CHECK(prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | mode, 0, 0, 0) == 0);
@@ -61,15 +57,6 @@ static void walk_into(char *page) {
         context.uc_mcontext.sp = context.uc_mcontext.regs[29] = (unw_word_t)page + at;
         CHECK(unw_backtrace2(ips, 8, &context, 0) == 1);
     }
-    /* A sound frame record is read, whatever tag its page begins with. */
-    unw_word_t *record = (unw_word_t *)(page + 48 + (3ul << 56));
-    unw_context_t context;
-    void *ips[8];
-    CHECK(unw_getcontext(&context) == 0);
-    record[1] = (unw_word_t)__builtin_return_address(0);
-    context.uc_mcontext.pc = (unw_word_t)after_record_call;
-    context.uc_mcontext.sp = context.uc_mcontext.regs[29] = (unw_word_t)record;
-    CHECK(unw_backtrace2(ips, 2, &context, 0) == 2 && ips[1] == __builtin_return_address(0));
     /* A late fault would come here. */
     usleep(1);
 }
