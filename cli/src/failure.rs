@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use unwind_cursor::remote::ProcessError;
 use unwind_cursor::symbolize::FileError;
 
 pub type Outcome = Result<(), Failure>;
@@ -35,6 +36,12 @@ impl From<io::Error> for Failure {
 
 impl From<FileError> for Failure {
     fn from(error: FileError) -> Self {
+        Self::Message(error.to_string())
+    }
+}
+
+impl From<ProcessError> for Failure {
+    fn from(error: ProcessError) -> Self {
         Self::Message(error.to_string())
     }
 }

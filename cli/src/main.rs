@@ -7,7 +7,9 @@ mod json;
 mod lines;
 mod log;
 mod progress;
+mod record;
 mod search;
+mod seconds;
 mod stacks;
 
 use std::process::ExitCode;
@@ -31,6 +33,11 @@ enum Command {
     Stack(stacks::Live),
     /// Prints the stack of each thread in a core file
     Core(stacks::Dead),
+    /// Profiles a program, with its threads and child processes
+    ///
+    /// The program needs no frame pointers and no rebuild. It keeps its standard streams and its
+    /// signals, and its exit status becomes this command's.
+    Record(record::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -58,6 +65,7 @@ impl Command {
             Self::Demangle(arguments) => demangle::run(&arguments),
             Self::Stack(arguments) => stacks::live(arguments),
             Self::Core(arguments) => stacks::dead(arguments),
+            Self::Record(arguments) => record::run(arguments),
         }
     }
 }

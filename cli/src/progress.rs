@@ -17,12 +17,16 @@ pub struct Progress {
     shown: Mutex<Option<(Instant, bool)>>,
 }
 
-const ERASE_LINE: &str = "\r\x1b[K";
+pub const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Whether standard error is a terminal on which a line can be drawn again.
+pub fn can_redraw() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+}
 
 impl Progress {
     pub fn new() -> Self {
-        let is_terminal =
-            io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+        let is_terminal = can_redraw();
         let is_wanted = is_terminal || std::env::var_os("DEBUGINFOD_PROGRESS").is_some();
         Self { is_terminal, is_wanted, shown: Mutex::new(None) }
     }

@@ -1,12 +1,10 @@
 //! What the profiler does with each sample, and how that becomes a profile.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::modules::{Home, Modules};
-use super::output::{Profile, Stack};
-use super::sampler::Recorder;
+use super::output::{self, Entry, Labels, Profile};
 use super::{Sample, StackId, StackTable};
 use crate::{TraceEnd, trace_from};
 
@@ -49,23 +47,6 @@ impl Tallies {
     }
 }
 
-pub(super) struct SharedCollector(pub Arc<Collector>);
-
-/// A token is the index of a tally under `by_thread`.
-impl Recorder for SharedCollector {
-    fn record(&self, sample: &Sample<'_>) -> Option<usize> {
-        self.0.record(sample)
-    }
-
-    fn extend(&self, token: usize, weight: u64) {
-        self.0.by_thread.by_id[token][1].fetch_add(weight, Relaxed);
-    }
-
-    fn upkeep(&self) {
-        self.0.modules.open_files();
-    }
-}
-
 impl Collector {
     pub fn new(depth: usize, stacks: usize) -> Self {
         Self {
@@ -77,8 +58,8 @@ impl Collector {
         }
     }
 
-    /// Signal-safe.
-    fn record(&self, sample: &Sample<'_>) -> Option<usize> {
+    /// Returns a number by which to [`extend`](Self::extend) the sample. Signal-safe.
+    pub fn record(&self, sample: &Sample<'_>) -> Option<usize> {
         let stack = if self.depth <= USUAL_DEPTH {
             self.trace::<{ USUAL_DEPTH + 1 }>(sample)
         } else {
@@ -103,6 +84,14 @@ impl Collector {
         labelled.map(StackId::index)
     }
 
+    pub fn extend(&self, number: usize, weight: u64) {
+        self.by_thread.by_id[number][1].fetch_add(weight, Relaxed);
+    }
+
+    pub fn open_files(&self) {
+        self.modules.open_files();
+    }
+
     #[inline(never)]
     fn trace<const ROOM: usize>(&self, sample: &Sample<'_>) -> Option<StackId> {
         let mut frames = [0; ROOM];
@@ -125,21 +114,23 @@ impl Collector {
 
         let (mut cut_short, mut located) = (0, HashMap::new());
         let mut add = |id: StackId, [count, weight]: [u64; 2], thread: Option<(u32, String)>| {
+            let locations = &mut profile.locations;
             let mut look_up = |frame: usize| match self.modules.home_of(frame) {
-                _ if frame == CUT_SHORT => profile.label("(cut short)"),
+                _ if frame == CUT_SHORT => locations.remark(output::CUT_SHORT),
                 (address, Home::File(module, binary)) => {
-                    profile.locate_in(address, module, &binary)
+                    locations.in_module(address, module, &binary)
                 }
-                (address, Home::NoFile) => profile.locate_generated(address),
-                (address, Home::Unknown) => profile.label(&format!("{address:#x}")),
+                (address, Home::NoFile) => locations.in_generated_code(address),
+                (address, Home::Unknown) => locations.remark(&format!("{address:#x}")),
             };
             let locate = |frame: usize| {
                 cut_short += if frame == CUT_SHORT { count } else { 0 };
                 *located.entry(frame).or_insert_with(|| look_up(frame))
             };
             if count > 0 {
-                let locations = self.stacks.table.frames(id).map(locate).collect();
-                profile.count(Stack { locations, thread }, count, weight);
+                let stack: Vec<u32> = self.stacks.table.frames(id).map(locate).collect();
+                let labels = Labels { thread, process: None };
+                profile.add_locations(&stack, labels, output::Tally { count, weight });
             }
         };
         for id in labelled {
@@ -156,7 +147,7 @@ impl Collector {
 
         let [dropped, weight] = self.dropped.each_ref().map(|number| number.load(Relaxed));
         if dropped > 0 {
-            profile.count_label("(dropped)", dropped, weight);
+            profile.add(Entry::without_stack(output::DROPPED, weight).count(dropped));
         }
         (dropped, cut_short)
     }

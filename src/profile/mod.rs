@@ -15,10 +15,11 @@ mod collector;
 mod modules;
 mod output;
 mod profiler;
+mod rotation;
 mod sampler;
 mod stack_table;
 
-pub use output::{Entry, Profile, resolve_folded, resolve_pprof};
+pub use output::{Call, Entry, MergeError, Profile, Stack, View, resolve_folded, resolve_pprof};
 pub use profiler::{Profiler, ProfilerBuilder};
 pub use sampler::{Clock, Sample, Sampler, SamplerBuilder, StartError, Statistics};
 pub use stack_table::{StackId, StackTable};

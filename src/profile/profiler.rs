@@ -3,16 +3,21 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::collector::{Collector, MAX_DEPTH, SharedCollector, USUAL_DEPTH};
-use super::{Clock, Profile, Sampler, SamplerBuilder, StartError, Statistics};
+use super::collector::{Collector, MAX_DEPTH, USUAL_DEPTH};
+use super::rotation::Rotation;
+use super::{Clock, Entry, Profile, Sampler, SamplerBuilder, StartError, Statistics};
+use crate::symbolize::SearchPaths;
 
 const MAX_STACKS: usize = 1 << 24;
 
 /// Samples the stacks of this process's threads, until it is stopped or dropped. Not signal-safe.
 pub struct Profiler {
     sampler: Sampler,
-    collector: Arc<Collector>,
-    settings: SamplerBuilder,
+    collectors: Arc<Rotation>,
+    settings: ProfilerBuilder,
+    /// The sampler's figures when the data were last taken.
+    taken: Statistics,
+    process: u32,
 }
 
 /// The settings for a [`Profiler`]. Not signal-safe.
@@ -38,35 +43,50 @@ impl Profiler {
     /// The profile so far. Sampling goes on, and covers this call too.
     #[must_use]
     pub fn profile(&self) -> Profile {
-        let mut statistics = self.sampler.statistics();
         // Naming the stacks takes long enough for the totals to move on.
-        let profile = assemble(&self.collector, &self.settings, &mut statistics);
-        profile.with_statistics(statistics)
+        let statistics = self.sampler.statistics().since(self.taken);
+        self.collectors.with_current(|_, collector| assemble(collector, &self.settings, statistics))
+    }
+
+    /// Takes the profile so far, and goes on with an empty one that has all its room again. Each
+    /// sample is in exactly one profile, so this can be called for as long as a program runs.
+    #[must_use]
+    pub fn take(&mut self) -> Profile {
+        let ProfilerBuilder { ref sampler, depth, stacks } = self.settings;
+        // A forked child has no samples, and would wait for handlers that it has left behind.
+        if self.process != std::process::id() {
+            return Profile::of_time(sampler.clock, sampler.period());
+        }
+        let collector = self.collectors.replace(Collector::new(depth, stacks));
+        let statistics = self.sampler.statistics().since(self.taken);
+        self.taken = self.taken.plus(statistics);
+        assemble(&collector, &self.settings, statistics)
     }
 
     /// Stops sampling, and returns the profile.
     #[must_use]
     pub fn stop(self) -> Profile {
-        let mut statistics = self.sampler.stop();
-        assemble(&self.collector, &self.settings, &mut statistics).with_statistics(statistics)
+        let statistics = self.sampler.stop().since(self.taken);
+        self.collectors.with_current(|_, collector| assemble(collector, &self.settings, statistics))
     }
 }
 
 fn assemble(
     collector: &Collector,
-    settings: &SamplerBuilder,
-    statistics: &mut Statistics,
+    settings: &ProfilerBuilder,
+    mut statistics: Statistics,
 ) -> Profile {
-    let mut profile = Profile::of_time(
-        if settings.clock == Clock::Cpu { "cpu" } else { "wall" },
-        settings.period(),
-    );
+    let period = settings.sampler.period();
+    let mut profile = Profile::of_time(settings.sampler.clock, period);
     (statistics.dropped, statistics.cut_short) = collector.fill(&mut profile);
     // A running thread's time since its last sample is always left over, and not worth a frame.
-    if statistics.unsampled > statistics.sampled / 100 + 4 * settings.period() {
-        profile.count_label("(not sampled)", 0, statistics.unsampled.as_nanos() as u64);
+    if statistics.unsampled > statistics.sampled / 100 + 4 * period {
+        let weight = statistics.unsampled.as_nanos() as u64;
+        profile.add(Entry::without_stack("(not sampled)", weight).count(0));
     }
-    profile
+    profile.set_statistics(statistics);
+    // This lets go of the debug information, which is far larger than the profile.
+    profile.with_search_paths(SearchPaths::new())
 }
 
 impl ProfilerBuilder {
@@ -111,9 +131,10 @@ impl ProfilerBuilder {
     pub fn start(self) -> Result<Profiler, StartError> {
         StartError::check_range("depth", self.depth, MAX_DEPTH)?;
         StartError::check_range("capacity", self.stacks, MAX_STACKS)?;
-        let collector = Arc::new(Collector::new(self.depth, self.stacks));
-        let sampler = self.sampler.start_with(Box::new(SharedCollector(collector.clone())))?;
-        Ok(Profiler { sampler, collector, settings: self.sampler })
+        let collectors = Arc::new(Rotation::new(Collector::new(self.depth, self.stacks)));
+        let sampler = self.sampler.start_with(Box::new(collectors.clone()))?;
+        let (taken, process) = (Statistics::default(), std::process::id());
+        Ok(Profiler { sampler, collectors, settings: self, taken, process })
     }
 }
 

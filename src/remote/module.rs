@@ -192,6 +192,13 @@ impl RemoteModule {
         self.file_for_names().map(|file| Binary::opened(self.path(), &file))
     }
 
+    /// Likewise, but a file that is out of reach is left for the symbolizer to fetch or complain of.
+    #[cfg(feature = "profile")]
+    pub(crate) fn binary_at_hand(&self) -> Binary {
+        let described = |_| self.0.description.binary.clone();
+        self.file().map_or_else(described, |file| Binary::opened(self.path(), file))
+    }
+
     /// Whether it is code without a file, as from [`from_eh_frame`](Self::from_eh_frame).
     pub fn is_generated(&self) -> bool {
         self.path() == Path::new(GENERATED)

@@ -78,6 +78,17 @@ impl<A: Architecture> Context<A> {
 }
 
 impl Registers {
+    /// The context, if it is of the architecture that this is compiled for.
+    pub fn native(self) -> Option<Context> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::X86_64(context) => Some(context),
+            #[cfg(target_arch = "aarch64")]
+            Self::Aarch64(context) => Some(context),
+            _ => None,
+        }
+    }
+
     /// From the [`GENERAL`] set. `None` if that is too short, as a 32-bit process's is.
     pub(super) fn new(machine: object::elf::Machine, set: &[u8]) -> Option<Self> {
         fn general<A: Arch>(set: &[u8]) -> Option<Context<A>> {

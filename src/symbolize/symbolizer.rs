@@ -113,6 +113,13 @@ impl Symbolizer {
         file.and_then(|file| file).map_err(|error| self.warn(error)).ok()
     }
 
+    /// Where the procedure starts that holds `address` of a file, by its unwind table.
+    #[cfg(feature = "profile")]
+    pub(crate) fn procedure_start(&self, binary: &Binary, address: u64) -> Option<u64> {
+        let file = self.search.open(binary, &mut Vec::new()).ok()?;
+        Some(file.eh_frame(0)?.procedure(address).ok()?.start)
+    }
+
     pub(crate) fn warn(&mut self, warning: FileError) {
         if self.warned_of.insert(warning.clone()) {
             self.warnings.push(warning);

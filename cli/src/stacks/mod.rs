@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use unwind_cursor::remote::{Core, Process};
 
-use crate::failure::{self, Failure, Outcome, path_text};
-use crate::search;
+use crate::failure::{self, Outcome, path_text};
+use crate::{search, seconds};
 use names::Names;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Live {
     /// The process, or one of its threads
     pid: u32,
     /// Give up on a thread that has not stopped after this many seconds
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds::parse)]
     timeout: Duration,
     #[command(flatten)]
     options: Options,
@@ -58,16 +58,11 @@ struct Options {
     json: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
-
 pub fn live(Live { pid, timeout, options, search }: Live) -> Outcome {
-    let fail = |error: unwind_cursor::remote::ProcessError| Failure::Message(error.to_string());
-    let mut process = Process::open_with(pid, &search.paths()?).map_err(fail)?;
+    let mut process = Process::open_with(pid, &search.paths()?)?;
     let start = Instant::now();
     let mut stacks = {
-        let stopped = process.stop(timeout).map_err(fail)?;
+        let stopped = process.stop(timeout)?;
         walk::all(&*stopped, stopped.threads(), &options)
     };
     let stood_still = start.elapsed();

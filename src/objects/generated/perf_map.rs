@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 /// Of a longer map only the end is read, which has the newest code.
@@ -42,13 +42,14 @@ impl PerfMap {
             status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next_back()
         };
         let process = last_of("NStgid:").or(last_of("Tgid:"))?;
+        // The way through `/proc` ends with the process, and some write their map last of all.
+        let inode = |path: &Path| path.metadata().map(|it| (it.dev(), it.ino())).ok();
+        let root = PathBuf::from(format!("/proc/{thread}/root"));
+        let root =
+            if inode(&root.join("tmp")) == inode("/tmp".as_ref()) { "/".into() } else { root };
         Some(Self {
             earliest: start_time(last_of("Tgid:")?).unwrap_or(SystemTime::UNIX_EPOCH),
-            ..Self::under(
-                format!("/proc/{thread}/root").into(),
-                process,
-                last_of("Uid:")?.parse().ok()?,
-            )
+            ..Self::under(root, process, last_of("Uid:")?.parse().ok()?)
         })
     }
 

@@ -1,9 +1,11 @@
-//! Folded stacks, and the flame graph that is drawn from them.
+//! Folded stacks: a line of names for each.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
-use super::{Location, Profile, named};
+use super::locations::Locations;
+use super::naming::{named, stand_in};
+use super::outline::{Outline, harmless};
+use super::{Profile, View};
 use crate::objects::search::path_of;
 use crate::symbolize::{Binary, Symbolizer};
 use crate::text::{Hex, unescape};
@@ -17,58 +19,28 @@ impl Profile {
     /// A `;` in a name becomes the full-width `；`. A frame without a name is written as
     /// `file+0xADDRESS (BuildId: ID)`, which [`resolve_folded`] can name later.
     pub fn write_folded(&self, out: impl Write) -> io::Result<()> {
+        self.view().write_folded(out)
+    }
+}
+
+impl View<'_> {
+    /// As [`Profile::write_folded`] does.
+    pub fn write_folded(self, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::new(out);
-        self.folded_lines(true).try_for_each(|line| writeln!(out, "{line}"))?;
+        let outline = Outline::new(self, |location| names_at(&self.profile.locations, location));
+        outline.try_for_each(|names, count| writeln!(out, "{} {count}", names.join(";")))?;
         out.flush()
     }
+}
 
-    /// Writes an interactive flame graph, as SVG.
-    #[cfg(feature = "flamegraph")]
-    pub fn write_flame_graph(&self, out: impl Write) -> io::Result<()> {
-        let mut options = inferno::flamegraph::Options::default();
-        let text = |name: &str| crate::text::Text(name.as_bytes()).to_string();
-        (options.title, options.deterministic) =
-            (format!("{} profile", text(&self.quantity)), true);
-        options.subtitle = self.statistics.map(|statistics| statistics.to_string());
-        options.count_name =
-            if self.statistics.is_some() { "samples".into() } else { text(&self.unit) };
-        let mut lines: Vec<String> = self.folded_lines(false).collect();
-        if lines.is_empty() {
-            lines.push("(no samples) 1".into());
+/// A frame that is to be named later needs its very address, not its function's.
+fn names_at(locations: &Locations, location: u32) -> Vec<String> {
+    match (&locations.calls(location)[..], locations.in_binary(location)) {
+        ([(_, call)], Some((binary, address))) if call.symbol.is_none() => {
+            let id = binary.build_id().map(|id| format!("{BUILD_ID}{})", Hex(id)));
+            vec![stand_in(binary, address) + &id.unwrap_or_default()]
         }
-        inferno::flamegraph::from_lines(
-            &mut options,
-            lines.iter().map(String::as_str),
-            BufWriter::new(out),
-        )
-    }
-
-    fn folded_frames(&self, location: &Location, with_build_ids: bool) -> String {
-        let frames = frames(location.calls.iter().map(|(name, _)| name));
-        let is_unnamed = location.calls.last().is_some_and(|(_, call)| call.symbol.is_none());
-        match location.mapping.and_then(|mapping| self.mappings[mapping].1.build_id()) {
-            Some(id) if with_build_ids && is_unnamed && location.calls.len() == 1 => {
-                format!("{frames}{BUILD_ID}{})", Hex(id))
-            }
-            _ => frames,
-        }
-    }
-
-    fn folded_lines(&self, with_build_ids: bool) -> impl Iterator<Item = String> {
-        let mut by_names = BTreeMap::<String, u128>::new();
-        for (stack, &(_, weight)) in &self.stacks {
-            let names: Vec<String> = (stack.locations.iter().rev())
-                .map(|&location| self.folded_frames(&self.locations[location], with_build_ids))
-                .collect();
-            *by_names.entry(names.join(";")).or_default() += u128::from(weight);
-        }
-        // What one line loses to rounding, the next gains.
-        let (period, mut carried) = (u128::from(self.period), u128::from(self.period / 2));
-        by_names.into_iter().filter_map(move |(names, weight)| {
-            let samples = (carried + weight) / period;
-            carried = (carried + weight) % period;
-            (samples > 0).then(|| format!("{names} {samples}"))
-        })
+        (calls, _) => calls.iter().map(|(name, _)| name.clone()).collect(),
     }
 }
 
@@ -98,12 +70,4 @@ fn unnamed_frame(frame: &str) -> Option<(Binary, u64)> {
 /// `names` are innermost first.
 fn frames<'a>(names: impl DoubleEndedIterator<Item = &'a String>) -> String {
     names.rev().map(|name| harmless(name)).collect::<Vec<_>>().join(";")
-}
-
-/// Readers of the format take a name's last word for a weight if it is a number, and a line that
-/// begins with `# ` for a comment. A space that does not break prevents both.
-fn harmless(name: &str) -> String {
-    let ends_in_number = name.rsplit(' ').next().is_some_and(|word| word.parse::<f64>().is_ok());
-    let name = name.replace(';', "；");
-    if ends_in_number || name.starts_with("# ") { name.replace(' ', "\u{a0}") } else { name }
 }

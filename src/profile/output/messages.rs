@@ -42,8 +42,14 @@ pub(super) struct Document {
 }
 
 impl Document {
-    pub fn write(&self, out: impl Write) -> io::Result<()> {
+    /// `samples` come before its own. They are encoded one by one, since deep stacks are large.
+    pub fn write(&self, samples: impl Iterator<Item = Sample>, out: impl Write) -> io::Result<()> {
         let mut gzip = GzEncoder::new(out, Compression::default());
+        for sample in samples {
+            // Messages that follow each other are read as one.
+            let part = Self { samples: vec![sample.encode_to_vec()], ..Self::default() };
+            gzip.write_all(&part.encode_to_vec())?;
+        }
         gzip.write_all(&self.encode_to_vec())?;
         gzip.finish()?.flush()
     }
@@ -69,7 +75,7 @@ pub(super) struct Sample {
 }
 
 /// Only ever written, so it does without the fields for numbers.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct Label {
     #[prost(uint64)]
     pub key: u64,

@@ -1,255 +1,177 @@
 //! Weighted stacks with their names, ready to be written.
 
+mod entry;
+#[cfg(feature = "flamegraph")]
+mod flame_graph;
 mod folded;
+mod locations;
+mod merge;
 mod messages;
+mod naming;
+mod numbering;
+mod outline;
 mod placement;
 mod pprof;
+#[cfg(feature = "remote")]
+mod remote;
 mod resolve;
+mod runtime;
+mod stack;
+mod tree;
+mod view;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+pub use entry::Entry;
 pub use folded::resolve_folded;
-use placement::Placement;
+use locations::Locations;
+pub use merge::MergeError;
+use numbering::Numbering;
 pub use resolve::resolve_pprof;
+pub use stack::{Call, Stack};
+use tree::{CallTree, Node, ROOT};
+pub use view::View;
 
-use super::Statistics;
+use super::{Clock, Statistics};
 use crate::Module;
-use crate::objects::BinaryKey;
-use crate::symbolize::{Binary, SourceFrame, Symbolizer};
+use crate::symbolize::{Binary, FileError, SearchPaths, Symbolizer};
+
+pub(super) const CUT_SHORT: &str = "(cut short)";
+pub(super) const DROPPED: &str = "(dropped)";
 
 /// Stacks, each with a weight such as time or bytes. Not signal-safe.
 pub struct Profile {
     quantity: String,
     unit: String,
-    /// The weight that one sample should have.
-    period: u64,
+    /// The weight that one sample should have, if this is a profile of time.
+    period: Option<u64>,
     statistics: Option<Statistics>,
-    /// With each one's count and weight.
-    stacks: BTreeMap<Stack, (u64, u64)>,
-    locations: Vec<Location>,
-    by_key: HashMap<LocationKey, usize>,
-    mappings: Vec<(Placement, Binary)>,
-    by_module: HashMap<(Module, BinaryKey), usize>,
-    /// The lock only lets threads share a profile: adding needs it whole.
-    symbolizer: Mutex<Symbolizer>,
+    /// Its frames are locations.
+    tree: CallTree,
+    /// By the number of their labels, and their stack.
+    tallies: BTreeMap<(u32, Node), Tally>,
+    labels: Numbering<Labels>,
+    pub(super) locations: Locations,
+    memory_limit: usize,
+    /// How many events have lost frames to that limit.
+    dropped: u64,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Stack {
-    /// Innermost first.
-    pub locations: Vec<usize>,
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Labels {
+    pub process: Option<u32>,
     pub thread: Option<(u32, String)>,
 }
 
-struct Location {
-    address: u64,
-    mapping: Option<usize>,
-    /// Innermost first, each with the name to show. Never empty.
-    calls: Vec<(String, SourceFrame)>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum LocationKey {
-    Code(u64, Option<usize>),
-    Label(String),
-}
-
-/// A stack to [add](Profile::add) to a profile. Signal-safe.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Entry<'a> {
-    ips: &'a [usize],
-    weight: u64,
-    count: u64,
-    is_interrupted: bool,
-    thread: Option<(u32, &'a str)>,
-}
-
-impl<'a> Entry<'a> {
-    /// One event of this weight, at addresses of this process as [`trace`](crate::trace) gives them.
-    pub fn new(ips: &'a [usize], weight: u64) -> Self {
-        Self { ips, weight, count: 1, is_interrupted: false, thread: None }
-    }
-
-    /// The weight is that of this many events together.
-    pub fn count(self, count: u64) -> Self {
-        Self { count, ..self }
-    }
-
-    /// The first address is not a return address: the trace began at a signal's context.
-    pub fn interrupted(self) -> Self {
-        Self { is_interrupted: true, ..self }
-    }
-
-    /// Labels it with a thread.
-    pub fn thread(self, id: u32, name: &'a str) -> Self {
-        Self { thread: Some((id, name)), ..self }
-    }
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub count: u64,
+    pub weight: u64,
 }
 
 impl Profile {
     /// An empty profile of `quantity`, in `unit`s: say `"alloc_space"` in `"bytes"`.
     #[must_use]
     pub fn new(quantity: &str, unit: &str) -> Self {
-        let (stacks, locations, by_key, mappings, by_module, symbolizer) = Default::default();
-        let (quantity, unit) = (quantity.into(), unit.into());
         Self {
-            quantity,
-            unit,
-            period: 1,
+            quantity: quantity.into(),
+            unit: unit.into(),
+            period: None,
             statistics: None,
-            stacks,
-            locations,
-            by_key,
-            mappings,
-            by_module,
-            symbolizer,
+            tree: CallTree::new(),
+            tallies: BTreeMap::new(),
+            labels: Numbering::default(),
+            locations: Locations::default(),
+            memory_limit: usize::MAX,
+            dropped: 0,
         }
     }
 
-    pub(super) fn of_time(quantity: &str, period: Duration) -> Self {
-        Self { period: period.as_nanos() as u64, ..Self::new(quantity, "nanoseconds") }
+    /// An empty profile of time, with weights in nanoseconds. Its folded stacks and flame graph
+    /// count in `period`s.
+    #[must_use]
+    pub fn of_time(clock: Clock, period: Duration) -> Self {
+        let quantity = if clock == Clock::Cpu { "cpu" } else { "wall" };
+        let period = u64::try_from(period.as_nanos()).unwrap_or(u64::MAX).max(1);
+        Self { period: Some(period), ..Self::new(quantity, "nanoseconds") }
     }
 
-    /// Also lets go of the debug information, which is far larger than the profile.
-    pub(super) fn with_statistics(self, statistics: Statistics) -> Self {
-        Self { statistics: Some(statistics), symbolizer: Mutex::default(), ..self }
+    /// Also looks for names where `search` says.
+    #[must_use]
+    pub fn with_search_paths(mut self, search: SearchPaths) -> Self {
+        self.locations.symbolizer = Mutex::new(Symbolizer::with_search_paths(search));
+        self
     }
 
-    /// Adds a stack, and looks its names up: its code must still be loaded.
+    /// Keeps its stacks within about so many `bytes`, names aside. Whenever they would need more,
+    /// the lightest calls give way to a frame `(dropped)`, and the lightest threads lose their
+    /// labels. No weight is lost.
+    #[must_use]
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// Adds a stack of this process, and looks its names up: its code must still be loaded.
     pub fn add(&mut self, entry: Entry<'_>) {
-        let locate = |(depth, &ip): (usize, &usize)| {
-            let address = (ip as u64).wrapping_sub(u64::from(depth > 0 || !entry.is_interrupted));
+        self.add_located(entry, |locations, address| {
             match Module::containing(address).and_then(|module| Ok((Binary::of(&module)?, module)))
             {
-                Ok((binary, module)) => self.locate_in(address, &module, &binary),
-                Err(_) => self.locate_generated(address),
+                Ok((binary, module)) => locations.in_module(address, &module, &binary),
+                Err(_) => locations.in_generated_code(address),
             }
-        };
-        let locations = entry.ips.iter().enumerate().map(locate).collect();
-        let thread = entry.thread.map(|(id, name)| (id, name.into()));
-        self.count(Stack { locations, thread }, entry.count, entry.weight);
+        });
     }
 
     /// The sum of all weights. A profiler's are in nanoseconds.
     pub fn total(&self) -> u64 {
-        self.stacks.values().fold(0, |total, &(_, weight)| total.saturating_add(weight))
+        self.tallies.values().fold(0, |total, tally| total.saturating_add(tally.weight))
     }
 
-    /// How sampling went, if a [`Profiler`](super::Profiler) made this.
+    /// How sampling went, if a [`Profiler`](super::Profiler) made this or somebody has said.
     pub fn statistics(&self) -> Option<Statistics> {
-        self.statistics
+        self.statistics.map(|it| Statistics { dropped: it.dropped + self.dropped, ..it })
     }
 
-    pub(super) fn count(&mut self, mut stack: Stack, count: u64, weight: u64) {
-        if stack.locations.is_empty() {
-            stack.locations.push(self.label("(no stack)"));
-        }
-        let tally = self.stacks.entry(stack).or_default();
-        *tally = (tally.0.saturating_add(count), tally.1.saturating_add(weight));
+    /// Says how sampling went. A flame graph shows that, and pprof's format keeps it.
+    pub fn set_statistics(&mut self, statistics: Statistics) {
+        self.statistics = Some(statistics);
     }
 
-    pub(super) fn count_label(&mut self, label: &str, count: u64, weight: u64) {
-        let locations = vec![self.label(label)];
-        self.count(Stack { locations, thread: None }, count, weight);
+    /// Why files were passed over in looking names up, since the last call.
+    pub fn take_warnings(&mut self) -> Vec<FileError> {
+        self.locations.symbolizer().take_warnings()
     }
 
-    /// A location that is not code.
-    pub(super) fn label(&mut self, label: &str) -> usize {
-        self.locate(LocationKey::Label(label.into()), |_| {
-            Location::new(0, None, Vec::new(), label.into())
-        })
-    }
-
-    pub(super) fn locate_generated(&mut self, address: u64) -> usize {
-        self.locate(LocationKey::Code(address, None), |symbolizer| {
-            // A file that is there now was not then.
-            let calls = if Module::containing(address).is_ok() {
-                Vec::new()
-            } else {
-                symbolizer.resolve(address)
-            };
-            Location::new(address, None, calls, format!("{address:#x}"))
-        })
-    }
-
-    pub(super) fn locate_in(&mut self, address: u64, module: &Module, binary: &Binary) -> usize {
-        let mapping =
-            Some(*self.by_module.entry((module.clone(), binary.key())).or_insert_with(|| {
-                self.mappings.push((Placement::of(module, binary), binary.clone()));
-                self.mappings.len() - 1
-            }));
-        self.locate(LocationKey::Code(address, mapping), |symbolizer| {
-            let in_file = module.relative_address(address);
-            let calls = symbolizer.resolve_in(binary, in_file).unwrap_or_default();
-            Location::new(address, mapping, calls, stand_in(binary, in_file))
-        })
-    }
-
-    fn locate(
+    fn add_located(
         &mut self,
-        key: LocationKey,
-        look_up: impl FnOnce(&mut Symbolizer) -> Location,
-    ) -> usize {
-        *self.by_key.entry(key).or_insert_with(|| {
-            self.locations
-                .push(look_up(self.symbolizer.get_mut().unwrap_or_else(PoisonError::into_inner)));
-            self.locations.len() - 1
-        })
+        entry: Entry<'_>,
+        mut locate: impl FnMut(&mut Locations, u64) -> u32,
+    ) {
+        let Self { tree, locations, .. } = self;
+        let root = entry.root.map_or(ROOT, |text| tree.callee(ROOT, locations.remark(text)));
+        let call = |caller: Node, address: u64| tree.callee(caller, locate(locations, address));
+        let node = entry.addresses().fold(root, call);
+        self.count(node, entry.labels(), Tally { count: entry.count, weight: entry.weight });
+        self.keep_within_limit();
     }
-}
 
-impl Location {
-    fn new(
-        address: u64,
-        mapping: Option<usize>,
-        mut calls: Vec<SourceFrame>,
-        fallback: String,
-    ) -> Self {
-        calls.resize(calls.len().max(1), SourceFrame::default());
-        let named = |call: SourceFrame| {
-            (
-                call.function().filter(|name| !name.is_empty()).unwrap_or_else(|| fallback.clone()),
-                call,
-            )
-        };
-        Self { address, mapping, calls: calls.into_iter().map(named).collect() }
+    /// `locations` are innermost first.
+    pub(super) fn add_locations(&mut self, locations: &[u32], labels: Labels, tally: Tally) {
+        let node = locations.iter().rfold(ROOT, |node, &location| self.tree.callee(node, location));
+        self.count(node, labels, tally);
     }
-}
 
-/// Whether this is the `file+0xADDRESS` that stands in for a function's name, or no name at all.
-fn is_unnamed(name: &[u8]) -> bool {
-    let digits = name.iter().rev().take_while(|byte| byte.is_ascii_hexdigit()).count();
-    name.is_empty() || name[..name.len() - digits].ends_with(b"+0x")
-}
-
-/// The calls at an address of a file, as a location has them, if its function is known.
-fn named(
-    symbolizer: &mut Symbolizer,
-    binary: &Binary,
-    address: u64,
-) -> Option<Vec<(String, SourceFrame)>> {
-    // A name such as `[vdso]` is not a file's.
-    let is_file = !binary.path().as_os_str().as_encoded_bytes().starts_with(b"[");
-    let calls = match symbolizer.resolve_in(binary, address) {
-        Ok(calls) => calls,
-        Err(error) => {
-            if is_file {
-                symbolizer.warn(error);
-            }
-            return None;
+    fn count(&mut self, mut node: Node, labels: Labels, Tally { count, weight }: Tally) {
+        if node == ROOT {
+            node = self.tree.callee(ROOT, self.locations.remark("(no stack)"));
         }
-    };
-    calls.last()?.symbol.as_ref()?;
-    Some(Location::new(address, None, calls, stand_in(binary, address)).calls)
-}
-
-fn stand_in(binary: &Binary, address: u64) -> String {
-    let file = crate::text::Text::path(binary.path().file_name().unwrap_or_default().as_ref());
-    format!("{file}+{address:#x}")
+        let sum = self.tallies.entry((self.labels.of(labels), node)).or_default();
+        sum.count = sum.count.saturating_add(count);
+        sum.weight = sum.weight.saturating_add(weight);
+    }
 }
 
 impl fmt::Debug for Profile {

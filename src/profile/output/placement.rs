@@ -5,9 +5,9 @@ use std::ops::Range;
 use object::LittleEndian as Le;
 use object::elf::PF_X;
 
-use crate::Module;
+use super::locations::LoadedFile;
 use crate::elf::{Segment, Segments};
-use crate::objects::{Binary, SearchPaths};
+use crate::objects::SearchPaths;
 
 /// Memory, and the offset in its file at which that begins.
 pub(super) struct Placement {
@@ -18,16 +18,16 @@ pub(super) struct Placement {
 impl Placement {
     /// `go tool pprof` takes a mapping to begin with the file's code, as in `/proc/PID/maps`.
     /// Without a file to say where that is, this is the whole module.
-    pub fn of(module: &Module, binary: &Binary) -> Self {
+    pub fn of(LoadedFile { binary, bias, memory }: &LoadedFile) -> Self {
         let of_code = || {
             let file = SearchPaths::new().open(binary, &mut Vec::new()).ok()?;
             let first = code_in(file.segments()).next().filter(|first| is_whole(first))?;
-            let (code, zero) = (file.segments().code_range(), module.relative_address(0));
+            let code = file.segments().code_range();
             let lead = code.start % alignment(first);
-            let [start, end] = [code.start - lead, code.end].map(|at| at.wrapping_sub(zero));
+            let [start, end] = [code.start - lead, code.end].map(|at| at.wrapping_add(*bias));
             Some(Self { memory: start..end, offset: first.p_offset.get(Le).checked_sub(lead)? })
         };
-        of_code().unwrap_or(Self { memory: module.range(), offset: 0 })
+        of_code().unwrap_or(Self { memory: memory.clone(), offset: 0 })
     }
 
     /// The address that a file with these `segments` has for the start of the memory.

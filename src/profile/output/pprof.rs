@@ -1,31 +1,14 @@
 //! Writes the format of pprof.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use prost::Message;
-
-use super::Profile;
 use super::messages::{Document, Function, Label, Line, Location, Mapping, Sample, ValueType};
+use super::numbering::Numbering;
+use super::placement::Placement;
+use super::tree::Node;
+use super::{Labels, Profile, Tally};
 use crate::symbolize::SourceFrame;
-
-/// Numbers values from zero, as they first come.
-#[derive(Default)]
-struct Numbering<T>(HashMap<T, u64>);
-
-impl<T: Eq + Hash> Numbering<T> {
-    fn of(&mut self, value: impl Into<T>) -> u64 {
-        let next = self.0.len() as u64;
-        *self.0.entry(value.into()).or_insert(next)
-    }
-
-    fn into_ordered(self) -> impl Iterator<Item = T> {
-        let mut pairs: Vec<(T, u64)> = self.0.into_iter().collect();
-        pairs.sort_unstable_by_key(|&(_, number)| number);
-        pairs.into_iter().map(|(value, _)| value)
-    }
-}
 
 /// The strings and functions to add to a document.
 #[derive(Default)]
@@ -45,7 +28,7 @@ impl Tables {
 
     fn string(&mut self, text: impl Into<String>) -> u64 {
         let text = text.into();
-        if text.is_empty() { 0 } else { self.first_string + self.strings.of(text) }
+        if text.is_empty() { 0 } else { self.first_string + u64::from(self.strings.of(text)) }
     }
 
     pub fn line(&mut self, name: &str, call: &SourceFrame) -> Line {
@@ -59,47 +42,61 @@ impl Tables {
             ..Function::default()
         };
         Line {
-            function: self.last_function.wrapping_add(self.functions.of(function) + 1),
+            function: self.last_function.wrapping_add(u64::from(self.functions.of(function)) + 1),
             line: call.line.unwrap_or(0).into(),
             column: call.column.unwrap_or(0).into(),
         }
     }
 
+    fn labels(&mut self, Labels { process, thread }: &Labels) -> Vec<Label> {
+        let of_thread = thread.iter().flat_map(|(id, name)| {
+            [
+                ("thread", crate::text::Text(name.as_bytes()).to_string()),
+                ("thread_id", id.to_string()),
+            ]
+        });
+        let labels = of_thread.chain(process.map(|id| ("process_id", id.to_string())));
+        labels.map(|(key, text)| Label { key: self.string(key), text: self.string(text) }).collect()
+    }
+
     pub fn append_to(self, document: &mut Document) {
-        document.strings.extend(self.strings.into_ordered().map(String::into_bytes));
+        document.strings.extend(self.strings.into_values().into_iter().map(String::into_bytes));
         let ids = (1..).map(|number| self.last_function.wrapping_add(number));
-        let functions = ids.zip(self.functions.into_ordered());
+        let functions = ids.zip(self.functions.into_values());
         document.functions.extend(functions.map(|(id, rest)| Function { id, ..rest }));
     }
 }
 
 impl Profile {
     /// Writes the gzipped format that `go tool pprof` reads. Each stack has its count and its
-    /// weight, and the labels `thread` and `thread_id`.
+    /// weight, and the labels `thread`, `thread_id` and `process_id` where those are known.
     ///
     /// [`resolve_pprof`](crate::profile::resolve_pprof) can add what a stripped program lacks.
     pub fn write_pprof(&self, out: impl Write) -> io::Result<()> {
-        self.document().write(out)
+        let mut tables = Tables::after(1, 0);
+        let labels: Vec<_> = self.labels.values().iter().map(|it| tables.labels(it)).collect();
+        let sample = |(&(number, node), tally): (&(u32, Node), &Tally)| Sample {
+            locations: self.tree.path(node).map(|it| u64::from(self.tree.frame(it)) + 1).collect(),
+            values: vec![tally.count, tally.weight.min(i64::MAX as u64)],
+            labels: labels[number as usize].clone(),
+        };
+        self.document(tables).write(self.tallies.iter().map(sample), out)
     }
 
-    fn document(&self) -> Document {
-        let mut tables = Tables::after(1, 0);
+    /// All but the samples.
+    fn document(&self, mut tables: Tables) -> Document {
         let count = ValueType { quantity: tables.string("samples"), unit: tables.string("count") };
         let weight =
             ValueType { quantity: tables.string(&self.quantity), unit: tables.string(&self.unit) };
+        let statistics = self.statistics();
         let mut document = Document {
             sample_types: vec![count, weight],
-            samples: self.samples(&mut tables),
-            mappings: self.mappings(&mut tables),
-            locations: self.locations(&mut tables),
-            duration: self.statistics.map_or(0, |statistics| statistics.elapsed.as_nanos() as u64),
+            mappings: self.pprof_mappings(&mut tables),
+            locations: self.pprof_locations(&mut tables),
+            duration: statistics.map_or(0, |statistics| statistics.elapsed.as_nanos() as u64),
             period_type: Some(weight),
-            period: self.period,
-            comments: self
-                .statistics
-                .iter()
-                .map(|statistics| tables.string(statistics.to_string()))
-                .collect(),
+            period: self.period.unwrap_or(1),
+            comments: statistics.iter().map(|it| tables.string(it.to_string())).collect(),
             strings: vec![Vec::new()],
             ..Document::default()
         };
@@ -107,64 +104,60 @@ impl Profile {
         document
     }
 
-    fn samples(&self, tables: &mut Tables) -> Vec<Vec<u8>> {
-        let samples = self.stacks.iter().map(|(stack, &(count, weight))| {
-            let labels = stack.thread.iter().flat_map(|(id, name)| {
-                [
-                    ("thread", crate::text::Text(name.as_bytes()).to_string()),
-                    ("thread_id", id.to_string()),
-                ]
-            });
-            Sample {
-                locations: stack.locations.iter().map(|&index| index as u64 + 1).collect(),
-                values: vec![count, weight.min(i64::MAX as u64)],
-                labels: labels
-                    .map(|(key, text)| Label { key: tables.string(key), text: tables.string(text) })
-                    .collect(),
-            }
-        });
-        samples.map(|sample| sample.encode_to_vec()).collect()
-    }
-
-    fn mappings(&self, tables: &mut Tables) -> Vec<Mapping> {
-        let mut numbered: Vec<_> = (0..).zip(&self.mappings).collect();
+    fn pprof_mappings(&self, tables: &mut Tables) -> Vec<Mapping> {
+        #[derive(Clone, Default)]
+        struct Usage {
+            locations: usize,
+            has_lines: bool,
+            has_unnamed: bool,
+        }
+        let mut usages = vec![Usage::default(); self.locations.files.len()];
+        for location in 0..self.locations.all.len() as u32 {
+            let Some(file) = self.locations.file_of(location) else { continue };
+            let (usage, calls) = (&mut usages[file as usize], self.locations.calls(location));
+            usage.locations += 1;
+            usage.has_lines |= calls.iter().any(|(_, call)| call.line.is_some());
+            usage.has_unnamed |= calls.iter().any(|(_, call)| call.symbol.is_none());
+        }
+        let mut files: Vec<_> = (1..).zip(&self.locations.files).zip(usages).collect();
         // pprof takes the first for the program.
-        let program = std::env::current_exe().unwrap_or_default();
-        numbered.sort_by_key(|(_, (_, binary))| binary.path() != program);
-        let with_a_call = |is_such: fn(&SourceFrame) -> bool| -> HashSet<usize> {
-            (self.locations.iter())
-                .filter(|location| location.calls.iter().any(|(_, call)| is_such(call)))
-                .filter_map(|location| location.mapping)
-                .collect()
-        };
-        let with_lines = with_a_call(|call| call.line.is_some());
-        let with_unnamed = with_a_call(|call| call.symbol.is_none());
-        let mappings = numbered.into_iter().map(|(index, (placement, binary))| {
-            let has_lines = with_lines.contains(&index);
-            Mapping {
-                id: index as u64 + 1,
-                start: placement.memory.start,
-                end: placement.memory.end,
-                offset: placement.offset,
-                path: tables.string(binary.path().to_string_lossy()),
-                build_id: tables.string(hex::encode(binary.build_id().unwrap_or_default())),
-                // What has no name despite debug information, such as a PLT entry, never will.
-                has_functions: has_lines || !with_unnamed.contains(&index),
-                has_files: has_lines,
-                has_lines,
-                has_inlined_calls: has_lines,
-            }
+        let own_program = std::env::current_exe().unwrap_or_default();
+        files.sort_by_key(|((_, file), usage)| {
+            let name = file.binary.path().file_name().unwrap_or_default().to_string_lossy();
+            let is_library = name.contains(".so") || name.starts_with('[');
+            (file.binary.path() != own_program, is_library, Reverse(usage.locations))
         });
+        let mappings =
+            files.into_iter().map(|((id, file), Usage { has_lines, has_unnamed, .. })| {
+                let Placement { memory, offset } = Placement::of(file);
+                Mapping {
+                    id,
+                    start: memory.start,
+                    end: memory.end,
+                    offset,
+                    path: tables.string(file.binary.path().to_string_lossy()),
+                    build_id: tables
+                        .string(hex::encode(file.binary.build_id().unwrap_or_default())),
+                    // What has no name despite debug information, such as a PLT entry, never will.
+                    has_functions: has_lines || !has_unnamed,
+                    has_files: has_lines,
+                    has_lines,
+                    has_inlined_calls: has_lines,
+                }
+            });
         mappings.collect()
     }
 
-    fn locations(&self, tables: &mut Tables) -> Vec<Location> {
-        let locations = (1..).zip(&self.locations).map(|(id, location)| Location {
-            id,
-            mapping: location.mapping.map_or(0, |index| index as u64 + 1),
-            address: location.address,
-            lines: location.calls.iter().map(|(name, call)| tables.line(name, call)).collect(),
-            is_folded: false,
+    fn pprof_locations(&self, tables: &mut Tables) -> Vec<Location> {
+        let locations = (0..).zip(&self.locations.all).map(|(number, location)| {
+            let calls = self.locations.calls(number).iter();
+            Location {
+                id: u64::from(number) + 1,
+                mapping: self.locations.file_of(number).map_or(0, |file| u64::from(file) + 1),
+                address: location.address,
+                lines: calls.map(|(name, call)| tables.line(name, call)).collect(),
+                is_folded: false,
+            }
         });
         locations.collect()
     }

@@ -7,9 +7,9 @@ use flate2::read::MultiGzDecoder;
 use prost::Message;
 
 use super::messages::{Document, Location, Mapping};
+use super::naming::{is_unnamed, named};
 use super::placement::Placement;
 use super::pprof::Tables;
-use super::{is_unnamed, named};
 use crate::objects::search::path_of;
 use crate::symbolize::{Binary, FileError, FileErrorKind, Symbolizer};
 
@@ -69,7 +69,7 @@ pub fn resolve_pprof(profile: impl Read, symbolizer: &mut Symbolizer) -> io::Res
     functions.retain(|function| used.contains(&function.id));
     tables.append_to(&mut document);
     let mut resolved = Vec::new();
-    document.write(&mut resolved)?;
+    document.write(std::iter::empty(), &mut resolved)?;
     Ok(resolved)
 }
 

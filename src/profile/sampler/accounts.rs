@@ -145,11 +145,11 @@ impl Accounts {
         accounts().for_each(|account| account.owner.store(0, Relaxed));
         let accounted: u64 = accounts().map(|account| account.accounted.load(Relaxed)).sum();
         let mut rest = total.unwrap_or(0).saturating_sub(accounted);
+        let tail = rest.min(2 * self.period);
         if let Some(token) =
             accounts().find_map(|account| account.last.load(Relaxed).checked_sub(1))
+            && self.recorder.extend(token, tail)
         {
-            let tail = rest.min(2 * self.period);
-            self.recorder.extend(token, tail);
             self.sampled.fetch_add(tail, Relaxed);
             if self.clock == Clock::Cpu {
                 self.covered_cpu.fetch_add(tail, Relaxed);

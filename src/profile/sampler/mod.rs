@@ -41,8 +41,10 @@ pub(super) trait Recorder: Send + Sync {
     /// It must be signal-safe. It may return a token for [`Self::extend`].
     fn record(&self, sample: &Sample<'_>) -> Option<usize>;
 
-    /// Adds so many nanoseconds to the weight of an earlier sample.
-    fn extend(&self, _token: usize, _weight: u64) {}
+    /// Adds so many nanoseconds to the weight of an earlier sample, unless that is out of reach.
+    fn extend(&self, _token: usize, _weight: u64) -> bool {
+        false
+    }
 
     /// Called every few milliseconds, outside any handler.
     fn upkeep(&self) {}

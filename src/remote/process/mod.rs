@@ -97,7 +97,8 @@ impl Process {
         self.modules.map.all()
     }
 
-    /// Forgets the memory that it has read, and lists the modules anew.
+    /// Forgets the memory that it has read, and lists the modules anew. If the process has ended
+    /// that fails, but the last lines of its perf map can still give names.
     pub fn refresh(&mut self) -> Result<(), ProcessError> {
         self.pages.get_mut().clear();
         self.generated.expire();

@@ -1,0 +1,81 @@
+//! From a thread's registers and memory to its frames.
+
+use std::sync::LazyLock;
+
+use unwind_cursor::remote::{AddressSpace, Process, Remote, RemoteModule};
+use unwind_cursor::{Context, Error, Frame, UnwindCursor};
+
+use super::code::Code;
+
+/// What 8 MiB of the smallest frames come to.
+pub const MAX_FRAMES: usize = 1 << 19;
+
+#[derive(Default)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    /// Whether the last is the thread's root.
+    pub is_whole: bool,
+}
+
+/// A process's code, and a way to read one of its stacks.
+#[derive(Clone, Copy)]
+pub struct Space<'a, R> {
+    pub code: &'a Code,
+    pub read_stack: R,
+}
+
+pub trait ReadStack: Fn(u64, &mut [u8]) -> Result<(), Error> + Copy {}
+impl<R: Fn(u64, &mut [u8]) -> Result<(), Error> + Copy> ReadStack for R {}
+
+pub type Cursor<'a, R> = UnwindCursor<Remote<Space<'a, R>>>;
+
+impl<'a, R: ReadStack> Space<'a, R> {
+    pub fn cursor(self, context: &Context) -> Cursor<'a, R> {
+        UnwindCursor::remote(self, context)
+    }
+}
+
+/// Walks as far as it can, and leaves `cursor` at the last frame. Also returns what stopped it.
+pub fn walk<R: ReadStack>(cursor: &mut Cursor<'_, R>) -> (Stack, Option<Error>) {
+    let mut frames = Vec::with_capacity(64);
+    loop {
+        frames.push(cursor.frame());
+        match cursor.step() {
+            Ok(true) if frames.len() < MAX_FRAMES => {}
+            end => return (Stack { frames, is_whole: end == Ok(false) }, end.err()),
+        }
+    }
+}
+
+/// Whether two walks have met the same frame, however each found it.
+pub fn is_same(one: &Frame, other: &Frame) -> bool {
+    (one.ip, one.sp) == (other.ip, other.sp)
+}
+
+pub fn are_same(one: &[Frame], other: &[Frame]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+}
+
+impl<R: ReadStack> AddressSpace for Space<'_, R> {
+    #[inline]
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        (self.read_stack)(address, buffer)
+            .or_else(|error| self.code.read(address, buffer).or(Err(error)))
+    }
+
+    fn module_at(&self, address: u64) -> Option<RemoteModule> {
+        self.code.module_at(address)
+    }
+
+    fn is_executable(&self, address: u64) -> bool {
+        self.code.is_executable(address)
+    }
+
+    fn signature_bits(&self) -> u64 {
+        // The kernel has one size of address for all processes.
+        static BITS: LazyLock<Option<u64>> =
+            LazyLock::new(|| Some(Process::open(std::process::id()).ok()?.signature_bits()));
+        BITS.unwrap_or(self.code.signature_bits())
+    }
+}
