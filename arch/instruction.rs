@@ -18,8 +18,6 @@ pub struct Instruction {
 pub enum Effect {
     /// Nothing.
     None,
-    /// It fills space, and is not meant to run.
-    Padding,
     /// `to = from + offset`, where each is the stack or the frame pointer.
     Set {
         /// The register that changes.

@@ -4,8 +4,6 @@ use super::{Aarch64, SP, X29, X30};
 use crate::arch::{Arch, Call, Effect, Flow, Instruction, Transfer};
 use crate::registers::Register;
 
-const NOP: u32 = 0xd503_201f;
-
 #[derive(Clone, Copy)]
 struct Word(u32);
 
@@ -77,7 +75,6 @@ fn effect(word: Word, earlier: impl Fn(u64) -> Option<Word>) -> Effect {
         Effect::Set { to: pointer(target), from: pointer(source), offset }
     };
     match (word.0 >> 24, target, source) {
-        _ if word.0 == NOP => Effect::Padding,
         // add and sub: with an immediate, and with a register
         (0x91 | 0xd1, 29 | 31, 29 | 31) if word.field(23, 1) == 0 => {
             add((word.field(10, 12) << (12 * word.field(22, 1))) as i32)

@@ -50,8 +50,6 @@ fn effect(&Encoding { opcode, rex, reg, operand, immediate, .. }: &Encoding) -> 
         Effect::Transfer(Transfer { is_load, registers, base, offset, new_sp })
     };
     match (opcode, reg, operand) {
-        (0x90, ..) if rex == 0 => Effect::Padding,
-        (0xcc | 0x11f, ..) => Effect::Padding,
         // push, pop and leave
         (0x50..=0x57, ..) => transfer(false, in_opcode, SP, -8, Some(-8)),
         (0x68 | 0x6a | 0x9c, ..) | (0xff, 6, _) => set(SP, SP, -8),

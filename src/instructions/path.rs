@@ -80,7 +80,7 @@ impl<A: Arch> Path<A> {
 
     pub fn apply(&mut self, effect: Effect) {
         match effect {
-            Effect::None | Effect::Padding => {}
+            Effect::None => {}
             Effect::Set { to, from, offset } if to == A::SP => {
                 self.set_sp(self.value(from).plus(offset));
             }

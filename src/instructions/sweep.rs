@@ -120,7 +120,7 @@ impl<A: Arch> Sweep<A> {
             if base == A::SP { above_sp } else { above_fp }?.checked_sub(offset)
         };
         match effect {
-            Effect::None | Effect::Padding => {}
+            Effect::None => {}
             Effect::Set { to, from, offset } if to == A::SP => state.above_sp = depth(from, offset),
             Effect::Set { from, offset, .. } => {
                 let record = Some(self.depths.get(A::FP)).filter(|_| state.saved.contains(A::FP));
