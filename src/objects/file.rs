@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object::read::elf::{ElfFile64, ElfSection64};
 use object::{LittleEndian as Le, Object as _, ObjectSection};
+use xz4rust::{XzDecoder, XzError, XzNextBlockResult};
 
 use super::error::{FileError, FileErrorKind};
 use super::frames::Frames;
@@ -25,6 +25,39 @@ pub(super) fn section_named<'a, 'f>(
     // Before linking, gcc gives each type a section of the same name, ahead of the code's.
     let last = file.sections().filter(|section| section.name() == Ok(name)).last();
     last.or_else(|| file.section_by_name(name))
+}
+
+/// Stops as soon as it has more than `limit` bytes.
+fn inflate_xz(mut input: &[u8], limit: u64) -> Result<Vec<u8>, &'static str> {
+    /// Twice that of `xz -9`.
+    const LARGEST_DICTIONARY: usize = 128 << 20;
+    let mut decoder = XzDecoder::in_heap_with_alloc_dict_size(0, LARGEST_DICTIONARY);
+    let (mut inflated, mut piece) = (Vec::new(), vec![0; 64 << 10]);
+    while inflated.len() as u64 <= limit {
+        let step = decoder.decode(input, &mut piece).map_err(xz_complaint)?;
+        inflated.extend_from_slice(&piece[..step.output_produced()]);
+        match step {
+            XzNextBlockResult::EndOfStream(..) => break,
+            XzNextBlockResult::NeedMoreData(0, 0) => return Err(XZ_TRUNCATED),
+            XzNextBlockResult::NeedMoreData(taken, _) => input = &input[taken..],
+        }
+    }
+    Ok(inflated)
+}
+
+const XZ_TRUNCATED: &str = "its xz stream is cut short";
+
+/// The decoder's own messages are only the names of its variants.
+fn xz_complaint(error: XzError) -> &'static str {
+    match error {
+        XzError::StreamHeaderMagicNumberMismatch => "not compressed with xz",
+        XzError::NeedsLargerInputBuffer => XZ_TRUNCATED,
+        XzError::DictionaryTooLarge(_) => "its xz dictionary is larger than 128 MiB",
+        XzError::ContentCrc32Mismatch(..) | XzError::ContentCrc64Mismatch(..) => {
+            "its contents do not match their checksum"
+        }
+        _ => "its xz stream is corrupt, or of a kind that is not supported",
+    }
 }
 
 /// An ELF file of any architecture. It is cheap to clone.
@@ -189,18 +222,12 @@ impl ElfFile {
 
     fn inflate_embedded(&self) -> Result<Option<Arc<Object>>, FileError> {
         const NAME: &str = ".gnu_debugdata";
-        /// Twice the dictionary of `xz -9`, in KiB.
-        const DECODER_MEMORY: u32 = 128 << 10;
         let stored = self.section(NAME)?.data;
         if stored.is_empty() {
             return Ok(None);
         }
-        let (limit, mut inflated) = (inflation_limit(stored.len()), Vec::new());
-        let reader = lzma_rust2::XzReader::new_mem_limit(&*stored, false, DECODER_MEMORY);
-        reader
-            .take(limit + 1)
-            .read_to_end(&mut inflated)
-            .map_err(|cause| self.damage(NAME, cause))?;
+        let limit = inflation_limit(stored.len());
+        let inflated = inflate_xz(&stored, limit).map_err(|cause| self.damage(NAME, cause))?;
         if inflated.len() as u64 > limit {
             return Err(self.too_large(NAME, &stored));
         }

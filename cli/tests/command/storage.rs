@@ -153,7 +153,8 @@ fn without_dwarf_a_symbol_gives_the_name() {
     let embedded = format!(
         "$OBJCOPY --only-keep-debug app mini; $OBJCOPY --strip-debug mini; xz mini; {EMBED}"
     );
-    for script in ["$OBJCOPY --strip-debug app", &embedded] {
+    let unusual = embedded.replace("xz mini;", "xz --check=sha256 --delta --lzma2 mini;");
+    for script in ["$OBJCOPY --strip-debug app", &embedded, &unusual] {
         assert_eq!(ask("", script, "").clean(), "shop::Order::check() at ??:?\n");
     }
     assert_eq!(
@@ -177,6 +178,18 @@ fn a_section_that_inflates_past_the_limit_is_refused() {
     }
     let run = ask("", &format!("{zeros} | xz -0 > mini.xz; {EMBED}"), "");
     run.assert_failure(&["app", ".gnu_debugdata inflates past its limit"]);
+}
+
+#[test]
+fn embedded_symbols_that_cannot_be_inflated_are_named_with_the_cause() {
+    for (script, cause) in [
+        ("cp mini mini.xz", "not compressed with xz"),
+        ("xz mini; truncate -s -60 mini.xz", "cut short"),
+        ("xz mini; printf damage | dd of=mini.xz bs=1 seek=200 conv=notrunc", "corrupt"),
+    ] {
+        let run = ask("", &format!("$OBJCOPY --only-keep-debug app mini; {script}; {EMBED}"), "");
+        run.assert_failure(&["app", ".gnu_debugdata", cause]);
+    }
 }
 
 #[test]
