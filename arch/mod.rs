@@ -214,6 +214,18 @@ pub struct Stub {
     pub code: &'static [Pattern],
 }
 
+impl Stub {
+    /// Whether it begins at `address`. `read` gives the eight bytes at an address, little-endian.
+    #[inline(always)]
+    pub(crate) fn is_at(&self, mut address: u64, read: impl Fn(u64) -> Option<u64>) -> bool {
+        self.code.iter().all(|instruction| {
+            let code = read(address);
+            address = address.wrapping_add(instruction.len.into());
+            code.is_some_and(|code| instruction.matches(code))
+        })
+    }
+}
+
 /// What a [`Stub`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -241,4 +253,11 @@ pub struct Pattern {
     pub len: u8,
     /// The bytes that the stub has taken from the stack before this instruction runs.
     pub pushed: u8,
+}
+
+impl Pattern {
+    #[inline]
+    pub(crate) fn matches(&self, code: u64) -> bool {
+        code & self.mask == self.bits
+    }
 }

@@ -1,6 +1,6 @@
 //! Reads the code itself, where its CFI is missing or says nothing.
 
-use crate::arch::{Arch, Call, Pattern, Role, Stub};
+use crate::arch::{Arch, Call, Role, Stub};
 use crate::pc::Pc;
 use crate::space::Space;
 
@@ -8,7 +8,7 @@ use crate::space::Space;
 #[derive(Clone, Copy)]
 pub(crate) struct Recognised {
     pub role: Role,
-    /// See [`Pattern::pushed`].
+    /// See [`Pattern::pushed`](crate::arch::Pattern::pushed).
     pub pushed: u64,
 }
 
@@ -20,7 +20,7 @@ pub(crate) fn recognise<A: Arch>(space: &impl Space, pc: Pc) -> Option<Recognise
         for instruction in stub.code {
             if is_reachable(stub, pc, start)
                 && instruction.matches(here)
-                && stub_is_at(space, stub, start)
+                && stub.is_at(start, |address| read_code(space, address))
             {
                 return Some(Recognised { role: stub.role, pushed: instruction.pushed.into() });
             }
@@ -39,20 +39,6 @@ fn is_reachable(stub: &Stub, pc: Pc, start: u64) -> bool {
         Role::StackEnd => !pc.is_exact && start.wrapping_add(stub.code[0].len.into()) == pc.address,
         Role::Linkage => pc.is_exact || start != pc.address,
         Role::FunctionEdge | Role::HandOver => pc.is_exact,
-    }
-}
-
-fn stub_is_at(space: &impl Space, stub: &Stub, mut address: u64) -> bool {
-    stub.code.iter().all(|instruction| {
-        let code = read_code(space, address);
-        address = address.wrapping_add(instruction.len.into());
-        code.is_some_and(|code| instruction.matches(code))
-    })
-}
-
-impl Pattern {
-    fn matches(&self, code: u64) -> bool {
-        code & self.mask == self.bits
     }
 }
 

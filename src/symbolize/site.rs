@@ -5,7 +5,7 @@ use object::elf::{EM_AARCH64, EM_X86_64, PF_X};
 
 use crate::arch::aarch64::Aarch64;
 use crate::arch::x86_64::X86_64;
-use crate::arch::{Arch, Role, Stub};
+use crate::arch::{Arch, Role};
 use crate::elf::Source;
 use crate::objects::{Binary, SearchPaths};
 
@@ -41,19 +41,15 @@ impl Binary {
 fn site<A: Arch>(address: u64, before: &[u8], after: &[u8]) -> Site {
     let last_word = before.iter().rev().take(8).enumerate();
     let last_word = last_word.fold(0, |word, (n, &byte)| word | u64::from(byte) << (56 - 8 * n));
-    if A::STUBS.iter().any(|stub| stub.role == Role::SignalReturn && starts_with(after, stub)) {
+    let word_at = |offset: u64| {
+        let code = after.get(offset as usize..)?;
+        Some(code.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+    };
+    if A::STUBS.iter().any(|stub| stub.role == Role::SignalReturn && stub.is_at(0, word_at)) {
         Site::SignalReturn
     } else if A::call_before(address, last_word).is_some() {
         Site::AfterCall
     } else {
         Site::Interrupted
     }
-}
-
-fn starts_with(mut code: &[u8], stub: &Stub) -> bool {
-    stub.code.iter().all(|instruction| {
-        let word = code.iter().take(8).rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        code = code.get(instruction.len.into()..).unwrap_or_default();
-        word & instruction.mask == instruction.bits
-    })
 }

@@ -147,27 +147,37 @@ impl Position {
         stack: Window,
         space: &ThisProcess,
     ) -> Option<(Rule, Self)> {
-        let pc = Pc::after_call(self.ip);
-        let layout = lookup::cached::<Native>(cache, space, pc, Part::Link)?.inferred()?;
-        let caller = self.caller(Native::link(layout), |address| stack.read(address), space)?;
-        credible::has_passed(pc, caller.ip).then_some((layout, caller))
+        let rule = lookup::cached::<Native>(cache, space, Pc::after_call(self.ip), Part::Link)?;
+        Some((rule.inferred()?, self.checked_caller(rule, |address| stack.read(address), space)?))
     }
 
     #[inline(never)]
     fn leave(&mut self, space: &ThisProcess) -> Result<Note, Stop> {
-        let pc = Pc::after_call(self.ip);
-        let rule = lookup::rule::<Native>(space, pc, Part::Link);
-        let (layout, note) = match rule.inferred() {
-            Some(layout) => (layout, Note::inferred(self.sp, layout)),
-            None if rule.is_packed() => (rule, Note::new(self.sp, rule)),
+        let rule = lookup::rule::<Native>(space, Pc::after_call(self.ip), Part::Link);
+        let note = match rule.inferred() {
+            Some(layout) => Note::inferred(self.sp, layout),
+            None if rule.is_packed() => Note::new(self.sp, rule),
             None if rule == Rule::OUTERMOST => return Err(Stop::Outermost),
             None => return Err(Stop::OddFrame),
         };
-        let caller = self.caller(Native::link(layout), |address| space.read(address).ok(), space);
-        // A first check takes much stack, and is left to the cursor.
-        let is_credible = |caller: &Self| credible::has_passed(pc, caller.ip);
-        *self = caller.filter(|it| rule.is_packed() || is_credible(it)).ok_or(Stop::OddFrame)?;
+        let read = |address: u64| space.read(address).ok();
+        *self = self.checked_caller(rule, read, space).ok_or(Stop::OddFrame)?;
         Ok(note)
+    }
+
+    /// The caller by a `rule` that is packed or inferred. By the latter it must have passed its check
+    /// before: a first check takes much stack, and is left to the cursor.
+    #[inline(always)]
+    fn checked_caller(
+        self,
+        rule: Rule,
+        read: impl Fn(u64) -> Option<u64> + Copy,
+        space: &ThisProcess,
+    ) -> Option<Self> {
+        let inferred = rule.inferred();
+        let caller = self.caller(Native::link(inferred.unwrap_or(rule)), read, space)?;
+        (inferred.is_none() || credible::has_passed(Pc::after_call(self.ip), caller.ip))
+            .then_some(caller)
     }
 
     #[inline(always)]
