@@ -1,20 +1,20 @@
 //! Files from debuginfod: from elfutils' server, and from servers of our own that misbehave.
 
+mod servers;
+
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::process::Command;
 use std::time::Duration;
 
 use object::Object;
+use servers::{Daemon, Mock};
 use support::fixture::{self, Scratch};
 use unwind_cursor::symbolize::{Binary, Debuginfod, SearchPaths, Symbolizer};
 
 use crate::scene::{PLAIN, Scene};
 use crate::stripped::{Shipped, places};
-use crate::target::wait_until;
 use crate::{Run, assert_in_order, build_lines, feed, landmark};
 
 /// Leaves `app` stripped, with a copy and its debug file in `store`.
@@ -87,111 +87,6 @@ impl App {
         assert!(run.err.contains(why) && run.out.starts_with("??"), "{why}: {}", run.err);
         assert!(!run.err.trim_end().contains(char::is_control), "{:?}", run.err);
         assert_eq!(self.directory.run("find . -path './cache/*/*'"), "", "{why}");
-    }
-}
-
-/// A server on loopback, until the tests end.
-struct Mock {
-    url: String,
-    requests: Arc<Mutex<Vec<String>>>,
-}
-
-impl Mock {
-    /// `answer` is given the head of each request.
-    fn new(answer: impl Fn(&str, &mut TcpStream) -> io::Result<()> + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let mock = Self { url, requests: Arc::default() };
-        let requests = mock.requests.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let head = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
-                requests.lock().unwrap().push(head.clone());
-                _ = answer(&head, &mut stream);
-            }
-        });
-        mock
-    }
-
-    fn sending(body: Vec<u8>) -> Self {
-        Self::new(move |_, stream| send(stream, "200 OK", &body))
-    }
-
-    fn saying(status: impl Into<String>) -> Self {
-        let status = status.into();
-        Self::new(move |_, stream| send(stream, &status, b""))
-    }
-
-    /// Those since the last call.
-    fn requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.requests.lock().unwrap())
-    }
-}
-
-fn send(stream: &mut TcpStream, status: &str, body: &[u8]) -> io::Result<()> {
-    write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len())?;
-    stream.write_all(body)
-}
-
-/// Sends `start`, and then `piece` again and again.
-fn endless(start: Vec<u8>, piece: Vec<u8>, pause: Duration) -> Mock {
-    Mock::new(move |_, stream| {
-        stream.write_all(&[b"HTTP/1.1 200 OK\r\n\r\n", &start[..]].concat())?;
-        loop {
-            stream.write_all(&piece)?;
-            std::thread::sleep(pause);
-        }
-    })
-}
-
-fn silent() -> Mock {
-    Mock::new(|_, stream| stream.read(&mut [0]).map(drop))
-}
-
-/// Another program's server. It is killed when this is dropped.
-struct Daemon {
-    child: Child,
-    url: String,
-}
-
-impl Daemon {
-    /// elfutils' server, once it has read all of `store`.
-    fn debuginfod(directory: &Scratch) -> Self {
-        let log = directory.0.join("server.log");
-        // It cannot choose a port itself, and another test may take this one first.
-        for _ in 0..10 {
-            let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-            let mut command = Command::new("debuginfod");
-            client(&mut command, &directory.0, "").env_remove("DEBUGINFOD_URLS");
-            command.args(["-F", "-d", ":memory:", "-p", &address.port().to_string(), "store"]);
-            command.stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap());
-            let child = command.spawn().expect("tests/run installs debuginfod");
-            let mut daemon = Self { child, url: format!("http://{address}") };
-            let has_started = || std::fs::read_to_string(&log).unwrap().contains("started http");
-            wait_until("it starts", || has_started() || daemon.child.try_wait().unwrap().is_some());
-            if !has_started() {
-                continue;
-            }
-            wait_until("it has read its files", || {
-                let (mut stream, mut metrics) =
-                    (TcpStream::connect(address).unwrap(), String::new());
-                stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-                stream.read_to_string(&mut metrics).unwrap();
-                let files = directory.0.join("store").read_dir().unwrap().count();
-                metrics.contains(&format!("scanned_files_total{{source=\"file\"}} {files}\n"))
-                    && metrics.contains("thread_busy{role=\"scan\"} 0\n")
-            });
-            return daemon;
-        }
-        panic!("{}", std::fs::read_to_string(log).unwrap());
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
     }
 }
 
@@ -281,9 +176,9 @@ fn nothing_is_fetched_while_a_process_is_stopped() {
     let server = Mock::new(move |request, stream| {
         let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
         match (status.contains("TracerPid:\t0\n"), request.contains(&id)) {
-            (false, _) => send(stream, "423 Locked", b""),
-            (true, false) => send(stream, "404 Not Found", b""),
-            (true, true) => send(stream, "200 OK", &debug),
+            (false, _) => servers::send(stream, "423 Locked", b""),
+            (true, false) => servers::send(stream, "404 Not Found", b""),
+            (true, true) => servers::send(stream, "200 OK", &debug),
         }
     });
     let stack = |flags| unwind(&directory, &server.url, &format!("stack {process} {flags}"), &[]);
@@ -388,11 +283,11 @@ fn a_wrong_answer_is_never_kept_and_the_next_server_is_asked() {
 fn a_slow_or_endless_answer_is_given_up() {
     let app = App::new("");
     let (debug, zeros) = (app.read("store/debug"), vec![0; 1 << 16]);
-    let flood = |start: &[u8]| endless(start.into(), zeros.clone(), Duration::ZERO);
-    let drip = || endless(Vec::new(), vec![0], Duration::from_millis(20));
-    let stall = endless(debug.clone(), Vec::new(), Duration::from_secs(3600));
+    let flood = |start: &[u8]| Mock::endless(start.into(), zeros.clone(), Duration::ZERO);
+    let drip = || Mock::endless(Vec::new(), vec![0], Duration::from_millis(20));
+    let stall = Mock::endless(debug.clone(), Vec::new(), Duration::from_secs(3600));
     let cases = [
-        (silent(), ("DEBUGINFOD_TIMEOUT", "1"), "timed out"),
+        (Mock::silent(), ("DEBUGINFOD_TIMEOUT", "1"), "timed out"),
         (stall, ("DEBUGINFOD_TIMEOUT", "1"), "timed out"),
         (drip(), ("DEBUGINFOD_TIMEOUT", "1"), "timed out"),
         (drip(), ("DEBUGINFOD_MAXTIME", "1"), "DEBUGINFOD_MAXTIME"),
@@ -500,13 +395,7 @@ fn https_works_only_with_a_certificate_that_is_trusted() {
         done",
         app.id
     ));
-    let mut command = Command::new("openssl");
-    command.args("s_server -WWW -accept 127.0.0.1:0 -key ours.key -cert ours.pem".split(' '));
-    command.current_dir(&app.directory.0).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut server = Daemon { child: command.spawn().unwrap(), url: String::new() };
-    let mut lines = BufReader::new(server.child.stdout.as_mut().unwrap()).lines();
-    let line = lines.find(|line| line.as_ref().unwrap().starts_with("ACCEPT ")).unwrap();
-    server.url = line.unwrap().replace("ACCEPT ", "https://");
+    let server = Daemon::https(&app.directory);
 
     let trusting = |file| app.ask(&server.url, &[("SSL_CERT_FILE", file)]);
     app.assert_survived(trusting("other.pem"), "certificate");
