@@ -68,7 +68,7 @@ impl Cause {
             receiver: Some(std::process::id()),
             ip,
             sp,
-            is_sp_readable: crate::sys::is_readable(sp),
+            is_sp_readable: crate::sys::is_readable_with_some_tag(sp),
         }
     }
 

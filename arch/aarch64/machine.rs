@@ -2,6 +2,7 @@
 
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{ALL, Aarch64, D8, PC, VG, X1, signal};
 use crate::arch::{Arch, Context};
@@ -179,35 +180,39 @@ pub(crate) unsafe fn load(address: u64) -> u64 {
 }
 
 /// Whether memory may have tags, which a load must match. `capabilities` gives `AT_HWCAP2`.
-#[inline]
+#[inline(always)]
 pub(crate) fn has_memory_tags(capabilities: fn() -> u64) -> bool {
     const HWCAP2_MTE: u64 = 1 << 18;
-    capabilities() & HWCAP2_MTE != 0
+    const UNKNOWN: u64 = 1;
+    static ANSWER: AtomicU64 = AtomicU64::new(UNKNOWN);
+    if ANSWER.load(Relaxed) == UNKNOWN {
+        ANSWER.store(capabilities() & HWCAP2_MTE, Relaxed);
+    }
+    ANSWER.load(Relaxed) == HWCAP2_MTE
 }
 
-/// [`load`], whatever the tags.
+/// Runs `body` with the checks of tags suspended. A signal handler runs with them all the same.
 ///
 /// # Safety
 ///
-/// As for `load`, and [`has_memory_tags`] must be true.
-pub(crate) unsafe fn load_ignoring_tags(address: u64) -> u64 {
-    let value: u64;
-    // SAFETY: The caller vouches for the address. The register is TCO, which suspends the checks,
-    // and gets its old value back.
+/// [`has_memory_tags`] must be true.
+#[inline(always)]
+pub(crate) unsafe fn suspending_tag_checks<T>(body: impl FnOnce() -> T) -> T {
+    let old: u64;
+    // SAFETY: The caller vouches that the register, TCO, exists. It gets its old value back.
     unsafe {
         asm!(
             "mrs {old}, S3_3_C4_C2_7",
             "msr S3_3_C4_C2_7, {suspended}",
-            "ldr {value}, [{address}]",
-            "msr S3_3_C4_C2_7, {old}",
-            old = out(reg) _,
+            old = out(reg) old,
             suspended = in(reg) 1u64 << 25,
-            value = out(reg) value,
-            address = in(reg) address,
-            options(nostack, readonly, preserves_flags),
+            options(nostack, preserves_flags),
         );
     }
-    value
+    let result = body();
+    // SAFETY: As above.
+    unsafe { asm!("msr S3_3_C4_C2_7, {}", in(reg) old, options(nostack, preserves_flags)) };
+    result
 }
 
 /// Writes eight bytes that Rust may consider borrowed.

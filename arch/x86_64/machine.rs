@@ -149,7 +149,13 @@ pub(crate) fn has_memory_tags(_: fn() -> u64) -> bool {
     false
 }
 
-pub(crate) use load as load_ignoring_tags;
+/// # Safety
+///
+/// As on aarch64, [`has_memory_tags`] must be true.
+#[inline(always)]
+pub(crate) unsafe fn suspending_tag_checks<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
 
 /// Writes eight bytes that Rust may consider borrowed.
 ///

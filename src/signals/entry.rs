@@ -87,7 +87,7 @@ impl Delivery {
             if used.contains(&self.ucontext.addr())
                 && used.contains(&self.info.addr())
                 && copy < sp
-                && pages.all(|page| sys::is_readable(page as u64))
+                && pages.all(|page| sys::is_readable_with_some_tag(page as u64))
             {
                 return Next::CallUnder(action.address(), mask, copy);
             }

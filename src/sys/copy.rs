@@ -1,8 +1,8 @@
 //! Has the kernel copy memory. Unlike a probe and a load, that cannot race with `munmap`.
 
 use super::file::File;
-use super::{PAGE, check, is_readable, thread_id};
-use crate::arch::machine::{has_memory_tags, load, load_ignoring_tags, syscall};
+use super::{PAGE, check, ignoring_tags, is_readable_with_some_tag, thread_id};
+use crate::arch::machine::{load, syscall};
 use crate::error::Error;
 
 /// Fills `buffer` from the memory of the process that has this `thread`.
@@ -51,15 +51,13 @@ fn copy_through_pipe(address: u64, buffer: &mut [u8]) -> Result<(), Error> {
 
 /// The last resort, for a sandboxed process without a free descriptor.
 fn copy_after_probing(address: u64, buffer: &mut [u8]) -> Result<(), Error> {
-    let has_tags = has_memory_tags(|| super::auxiliary_value(libc::AT_HWCAP2));
     for (offset, byte) in (0..).zip(buffer) {
         let at = address.wrapping_add(offset);
-        if (offset == 0 || at % PAGE == 0) && !is_readable(at) {
+        if (offset == 0 || at % PAGE == 0) && !is_readable_with_some_tag(at) {
             return Err(Error::UnreadableMemory(at));
         }
-        // SAFETY: The aligned word lies in a page that has just been probed. Tags are ignored only
-        // where the processor has them.
-        let word = unsafe { if has_tags { load_ignoring_tags(at & !7) } else { load(at & !7) } };
+        // SAFETY: The aligned word lies in a page that has just been probed.
+        let word = ignoring_tags(|| unsafe { load(at & !7) });
         *byte = word.to_le_bytes()[at as usize % 8];
     }
     Ok(())

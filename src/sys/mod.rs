@@ -6,6 +6,7 @@ mod file;
 mod growing_table;
 mod pages;
 mod scratch;
+mod tags;
 #[cfg(any(feature = "crash", feature = "profile", feature = "remote"))]
 pub(crate) mod threads;
 
@@ -16,6 +17,7 @@ pub(crate) use file::{File, FileStamp, is_shortage, read_link};
 pub(crate) use growing_table::{GrowingTable, Zeroable};
 pub(crate) use pages::Pages;
 pub(crate) use scratch::Scratch;
+pub(crate) use tags::{has_memory_tags, ignoring_tags, is_readable_with_some_tag};
 
 use crate::arch::machine::{is_under_valgrind, syscall};
 use crate::error::Error;
@@ -31,7 +33,8 @@ fn check(result: i64) -> Result<u64, Error> {
     }
 }
 
-/// Whether the page that holds `address` can be read.
+/// Whether the page that holds `address` can be read. Where [`tags`] are checked, it may also say no
+/// if the address lacks its memory's.
 pub(crate) fn is_readable(address: u64) -> bool {
     if is_under_valgrind() { probe_by_copy(address) } else { probe_by_signal_mask(address & !7) }
 }

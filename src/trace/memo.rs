@@ -13,6 +13,7 @@ use crate::cache::Alias;
 use crate::pc::Pc;
 use crate::space::ThisProcess;
 use crate::space::local::Window;
+use crate::sys;
 
 const CAPACITY: usize = 864;
 /// A trace adds at most this many frames to the chain.
@@ -68,7 +69,8 @@ impl Memo {
         output: &mut Output<'_>,
     ) -> Stop {
         let (start, floor) = (output.len, stack.start());
-        let uses_fp = self.drop_changed_frames(stack);
+        // A tagged local may now lie where a remembered frame had its return address.
+        let uses_fp = sys::ignoring_tags(|| self.drop_changed_frames(stack));
         for joint in (0..self.len()).rev() {
             let goal = self.notes[joint].sp(floor);
             // The innermost frame may lie under the floor, which makes its address come out too high.

@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use super::window::Window;
 use super::{declared, stack};
-use crate::arch::machine;
 use crate::error::Error;
 use crate::sys::{self, PAGE};
 
@@ -38,7 +37,7 @@ impl Memory {
     #[cold]
     #[inline(never)]
     fn read_elsewhere(&self, address: u64) -> Option<u64> {
-        if machine::has_memory_tags(|| sys::auxiliary_value(libc::AT_HWCAP2)) {
+        if sys::has_memory_tags() {
             return self.read_among_tags(address);
         } else if self.previous.get().holds(address) {
             self.latest.swap(&self.previous);
@@ -59,10 +58,9 @@ impl Memory {
                 self.latest.set(stack);
                 return stack.read(address);
             }
-            // The kernel checks tags too, and only these very bytes are sure to have the address's.
             let last = address.checked_add(7)?;
-            if !sys::is_readable(address)
-                || (last / PAGE != address / PAGE && !sys::is_readable(last))
+            if !sys::is_readable_with_some_tag(address)
+                || (last / PAGE != address / PAGE && !sys::is_readable_with_some_tag(last))
             {
                 return None;
             }
@@ -71,8 +69,7 @@ impl Memory {
                 Window::new(address & !(PAGE - 1)..(last | (PAGE - 1)).checked_add(1)?)
             });
         }
-        // SAFETY: The caller has checked.
-        unsafe { self.previous.get().read_ignoring_tags(address) }
+        sys::ignoring_tags(|| self.previous.get().read(address))
     }
 
     /// Asks the kernel. Its answer is kept for this walk only: a fiber's stack may be gone by the next.

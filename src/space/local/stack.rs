@@ -32,8 +32,8 @@ fn lowest_readable(mut known: u64, address: u64) -> u64 {
         64..2048 => known - 16 * PAGE,
         _ => return known,
     };
-    if goal < known && sys::is_readable(address) {
-        while goal < known && sys::is_readable(known - PAGE) {
+    if goal < known && sys::is_readable_with_some_tag(address) {
+        while goal < known && sys::is_readable_with_some_tag(known - PAGE) {
             known -= PAGE;
         }
     }

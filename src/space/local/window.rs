@@ -32,14 +32,6 @@ impl Window {
         self.holds(address).then(|| unsafe { machine::load(address) })
     }
 
-    /// # Safety
-    ///
-    /// The processor must have memory tags.
-    pub(super) unsafe fn read_ignoring_tags(self, address: u64) -> Option<u64> {
-        // SAFETY: The window's maker vouched for these eight bytes, and the caller for the rest.
-        self.holds(address).then(|| unsafe { machine::load_ignoring_tags(address) })
-    }
-
     /// The part from `address` on, if that is under 2 GiB.
     #[inline(always)]
     pub fn starting_at(self, address: u64) -> Option<Self> {
