@@ -202,3 +202,30 @@ fn real_kernel_a_program_that_is_executed_while_profiling_lives() {
     };
     isolated(|| assert_eq!([(); 5].map(|()| process::forked(execute)), [0; 5]));
 }
+
+#[test]
+fn each_sample_is_in_one_of_the_profiles_that_are_taken() {
+    crate::spinners!(before after);
+    isolated(|| {
+        let mut profiler = Profiler::builder(1000).capacity(5000).start().unwrap();
+        before(100);
+        let mut whole = profiler.take();
+        assert!(crate::share(&whole, "before") > 50.0);
+        // Handlers run on another thread while the collectors change.
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(|| after(300));
+            while !worker.is_finished() {
+                let part = profiler.take();
+                assert_eq!(
+                    crate::folded(&part).iter().find(|line| line.0.contains("before")),
+                    None
+                );
+                whole.merge(&part).unwrap();
+            }
+        });
+        whole.merge(&profiler.stop()).unwrap();
+        let statistics = whole.statistics().unwrap();
+        assert_eq!(whole.stacks().map(|stack| stack.count()).sum::<u64>(), statistics.samples);
+        assert!(crate::share(&whole, "after") > 0.0 && statistics.dropped == 0, "{statistics}");
+    });
+}

@@ -2,6 +2,7 @@
 
 mod formats;
 mod lifecycle;
+mod stacks;
 mod table;
 mod weights;
 

@@ -9,6 +9,7 @@ mod live;
 mod loggers;
 mod logs;
 mod modules;
+mod record;
 mod released;
 #[cfg(target_arch = "x86_64")]
 mod runtimes;

@@ -4,6 +4,7 @@ use support::chain::{self, QSORT, SIGNAL};
 use support::eh_frame;
 use support::fixture::Library;
 use support::walk::Walk;
+use unwind_cursor::profile::{Entry, Profile};
 use unwind_cursor::remote::{RemoteModule, Snapshot};
 use unwind_cursor::symbolize::{Binary, SearchPaths};
 use unwind_cursor::{Context, Error, TraceEnd, UnwindCursor, aarch64, native, x86_64};
@@ -72,6 +73,12 @@ fn a_snapshot_gives_the_frames_and_registers_of_a_local_walk_as_far_as_it_reache
             matches!(part.end, TraceEnd::Failed(Error::EndOfCopy(_)))
                 && truth.frames.starts_with(&part.frames)
         );
+
+        let (mut profile, mut folded) = (Profile::new("samples", "count"), Vec::new());
+        let walk = UnwindCursor::remote(snapshot, &context).frames().map_while(Result::ok);
+        profile.add_remote(&snapshot, Entry::from_frames(&Vec::from_iter(walk), 3));
+        profile.write_folded(&mut folded).unwrap();
+        assert!(String::from_utf8(folded).unwrap().contains(";plain;"));
     });
 }
 

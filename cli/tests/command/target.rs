@@ -42,7 +42,7 @@ impl Target {
         target
     }
 
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         (&mut self.output).lines().next().unwrap().unwrap()
     }
 

@@ -1,0 +1,76 @@
+//! Whether the stacks are true.
+
+use support::fixture::Scratch;
+
+use super::{Folded, PERF, PTRACE, record};
+
+/// Each leaf is only ever called under the root of its own side.
+fn wrong(folded: &Folded, root: &str) -> u64 {
+    let of = |outer: &str, inner: &str| {
+        folded.count(&[&format!(";{outer}_{root};"), &format!(";{inner}_leaf")])
+    };
+    of("left", "right") + of("right", "left")
+}
+
+#[track_caller]
+fn assert_deep_stacks_are_whole(way: &str) {
+    let (_, folded) =
+        record(&Scratch::directory(), &format!("{way} --rate 199 SHARES deep 1200 600"));
+    let whole = format!("main;left_root;{}left_leaf", "descend;".repeat(1025));
+    assert!(folded.count(&[&whole]) * 100 >= folded.count(&["left_leaf"]) * 95, "{folded:?}");
+    assert!(folded.count(&[&whole]) > 50 && wrong(&folded, "root") == 0, "{folded:?}");
+}
+
+#[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_give_a_stack_of_a_mebibyte_whole() {
+    assert_deep_stacks_are_whole(PERF);
+}
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
+fn real_kernel_ptrace_gives_a_stack_of_a_mebibyte_whole() {
+    assert_deep_stacks_are_whole(PTRACE);
+}
+
+#[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_cut_a_stack_short_whose_outer_frames_have_changed() {
+    for (scene, root) in [("deep 600 0.1", "root"), ("wide 1000", "caller")] {
+        let (_, folded) = record(&Scratch::directory(), &format!("SHARES {scene}"));
+        // A stack that took its outer frames unchecked would be wrong about every other time.
+        assert!(folded.count(&["left_leaf"]) > 30, "{folded:?}");
+        assert!(wrong(&folded, root) * 10 < folded.count(&["left_leaf"]), "{folded:?}");
+    }
+}
+
+fn assert_plugins_have_their_own_names(way: &str) {
+    let directory = Scratch::directory();
+    directory.run(
+        "for name in first other; do
+            echo \"void in_$name(void (*f)(double), double x) { f(x); f(0); }
+                void enter(void (*f)(double), double x) { in_$name(f, x); f(0); }\" > $name.c
+            gcc -shared -fPIC $name.c -o $name.so
+        done
+        # This one's file stays.
+        ln -s other.so link.so",
+    );
+    let (_, folded) = record(&directory, &format!("{way} SHARES plugins 400 ./link.so ./first.so"));
+    assert!((folded.percent(&["main;enter;in_other;spin"]) - 50.0).abs() < 10.0, "{folded:?}");
+    // Only root can open a library that has been deleted. Others get its frames without names.
+    let of_first =
+        folded.percent(&["main;enter;in_first;spin"]) + folded.percent(&["main;first.so+0x"]);
+    assert!((of_first - 50.0).abs() < 10.0, "{folded:?}");
+}
+
+#[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_follow_plugins_that_take_each_others_place() {
+    assert_plugins_have_their_own_names(PERF);
+}
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
+fn real_kernel_ptrace_follows_plugins_that_take_each_others_place() {
+    assert_plugins_have_their_own_names(PTRACE);
+}
