@@ -93,6 +93,10 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
         use_code: impl FnOnce(&Code<'_>) -> T,
     ) -> Result<T, Error> {
         let module = self.space.module_at(address).ok_or(Error::NoModule(address))?;
+        // Go keeps frame pointers, and its prologues are not the ones that the reader knows.
+        if module.is_go() {
+            return Err(Error::NoUnwindInfo(address));
+        }
         let (range, in_file) = module.code_at(address).ok_or(Error::NoModule(address))?;
         let read = |address: u64| {
             let offset = address.checked_sub(range.start)?;

@@ -40,6 +40,7 @@ struct Inner {
     copied_frames: OnceLock<Option<Arc<Frames>>>,
     names: OnceLock<Option<Names>>,
     lists: OnceLock<[Vec<u64>; 2]>,
+    is_go: OnceLock<bool>,
 }
 
 #[derive(Clone)]
@@ -79,7 +80,7 @@ impl RemoteModule {
     pub(super) fn new(description: Description) -> Self {
         let aliases =
             description.ranges.iter().map(|range| ALIASES.allocate(range.clone())).collect();
-        let (file, debug_file, copied_frames, names, lists) = Default::default();
+        let (file, debug_file, copied_frames, names, lists, is_go) = Default::default();
         Self(Arc::new(Inner {
             description,
             aliases,
@@ -88,6 +89,7 @@ impl RemoteModule {
             copied_frames,
             names,
             lists,
+            is_go,
         }))
     }
 
@@ -352,6 +354,11 @@ impl RemoteModule {
         let offset = load.p_offset.get(Le) as usize;
         let bytes = file.and_then(|file| file.bytes().get(offset..)?.get(..(end - start) as usize));
         Some((start.checked_add(*bias)?..end.checked_add(*bias)?, bytes))
+    }
+
+    pub(super) fn is_go(&self) -> bool {
+        let has_mark = |file: &ElfFile| file.has_section(".go.buildinfo");
+        *get_or_build(&self.0.is_go, || self.intact_file().is_some_and(has_mark))
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {

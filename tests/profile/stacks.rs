@@ -86,6 +86,10 @@ fn past_the_limit_light_calls_give_way_and_no_weight_is_lost() {
     assert!(lines["main;cold;(dropped)"] > 9000);
     assert!(text(profile.view().by_thread(true)).contains("worker (1);main;late 15000\n"));
 
+    let mut crowd = Profile::new("events", "count").with_memory_limit(100_000);
+    (0..5000).for_each(|thread| add(&mut crowd, "main;serve;work", 1, thread));
+    assert_eq!(text(crowd.view()), "main;serve;work 5000\n");
+
     let mut least = Profile::new("events", "count").with_memory_limit(0);
     add(&mut least, "main;work", 5, 1);
     assert_eq!(text(least.view()), "(dropped) 5\n");

@@ -96,12 +96,15 @@ pub fn run(arguments: Arguments) -> Outcome {
     std::thread::scope(|scope| scope.spawn(sample).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
 
-    match &mut program {
-        Some(program) => program.exit_if_it_never_ran(),
-        None => signals.restore(),
+    if let Some(program) = &mut program {
+        program.exit_if_it_never_ran();
     }
     let mut profile = recording.finish();
-    let written = outputs.write(&profile, &title);
+    let written = outputs.write(&profile, &title, || {
+        if program.is_none() || proc::has_ended(target.process) {
+            signals.stop_catching();
+        }
+    });
     profile.take_warnings().into_iter().for_each(failure::warn);
     report::summary(&profile, &written.paths, target.clock);
     match program {

@@ -63,6 +63,12 @@ enum Place {
     File(PathBuf),
 }
 
+impl Place {
+    fn is_stream(&self) -> bool {
+        !matches!(self, Self::File(_))
+    }
+}
+
 #[derive(Default)]
 pub struct Written {
     pub paths: Vec<PathBuf>,
@@ -81,7 +87,8 @@ impl Arguments {
             let format = format.ok_or_else(|| Failure::about(name, cure))?;
             Ok(Output { name: name.clone(), format, place })
         };
-        let files = self.output.iter().map(check).collect::<Result<_, Failure>>()?;
+        let mut files = self.output.iter().map(check).collect::<Result<Vec<_>, Failure>>()?;
+        files.sort_by_key(|output| output.place.is_stream());
         Ok(Outputs { files, arguments: self })
     }
 }
@@ -137,10 +144,19 @@ fn draft_for(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 impl Outputs {
-    /// Tells the user of each that fails.
-    pub fn write(&self, profile: &Profile, default_title: &str) -> Written {
+    /// Tells the user of each that fails. A stream can block for ever, so those come last, each after
+    /// a call of `before_stream`.
+    pub fn write(
+        &self,
+        profile: &Profile,
+        default_title: &str,
+        before_stream: impl Fn(),
+    ) -> Written {
         let mut written = Written::default();
         for Output { name, format, place } in &self.files {
+            if place.is_stream() {
+                before_stream();
+            }
             let write = |out: &mut dyn Write| self.write_as(*format, profile, default_title, out);
             match write_to(name, place, write) {
                 Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {

@@ -1,6 +1,9 @@
 //! Keeps work that is repeated to a share of the time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How much rest can be saved up, or owed. Work that is slow only once then leaves no gap.
+const SLACK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
@@ -15,8 +18,8 @@ impl Pace {
     /// Notes work that began at `start` and has just ended. It is to take one part in `parts` of
     /// the time.
     pub fn note(&mut self, start: Instant, parts: u32) {
-        /// Work that was held up once says little of the next.
-        const LONGEST_REST: std::time::Duration = std::time::Duration::from_millis(250);
-        self.rests_until = Some(start + (start.elapsed() * parts).min(LONGEST_REST));
+        let earliest = start.checked_sub(SLACK).unwrap_or(start);
+        let from = self.rests_until.map_or(earliest, |end| end.max(earliest));
+        self.rests_until = Some((from + start.elapsed() * parts).min(Instant::now() + SLACK));
     }
 }

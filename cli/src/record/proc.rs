@@ -43,19 +43,29 @@ pub fn has_ended(process: u32) -> bool {
     Stat::of(process).is_none_or(|stat| stat.has_ended() && stat.threads <= 1)
 }
 
+pub fn is_suspended(process: u32) -> bool {
+    Stat::of(process).is_some_and(|stat| stat.state == b'T')
+}
+
+/// Of this process.
+pub fn is_ignoring(signal: i32) -> bool {
+    let mask = status_field(std::process::id(), "SigIgn:").unwrap_or_default();
+    u64::from_str_radix(&mask, 16).is_ok_and(|mask| mask >> (signal - 1) & 1 != 0)
+}
+
 pub fn process_of(thread: u32) -> Option<u32> {
-    status_field(thread, "Tgid:")
+    status_field(thread, "Tgid:")?.parse().ok()
 }
 
 pub fn tracer_of(thread: u32) -> Option<u32> {
-    status_field(thread, "TracerPid:").filter(|&tracer| tracer != 0)
+    status_field(thread, "TracerPid:")?.parse().ok().filter(|&tracer| tracer != 0)
 }
 
-fn status_field(thread: u32, name: &str) -> Option<u32> {
+fn status_field(thread: u32, name: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
     String::from_utf8_lossy(&status)
         .lines()
-        .find_map(|it| it.strip_prefix(name)?.trim().parse().ok())
+        .find_map(|it| Some(it.strip_prefix(name)?.trim().into()))
 }
 
 pub fn command_line(process: u32) -> String {

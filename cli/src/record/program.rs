@@ -69,7 +69,7 @@ impl Program {
     pub fn exit_likewise(self, signals: &mut Signals, has_failed: bool) -> ! {
         while !proc::has_ended(self.id) {
             signals.wait(self.id, Duration::from_millis(200), &[]);
-            signals.follow_suspension(self.id);
+            signals.follow_suspension(|| proc::is_suspended(self.id));
         }
         let mut status = 0;
         // SAFETY: It writes only to `status`.

@@ -27,6 +27,11 @@ pub trait Sampler {
         Vec::new()
     }
 
+    /// Whether job control has stopped the target, where `/proc` only says that it is traced.
+    fn holds_suspended_target(&self) -> bool {
+        false
+    }
+
     /// Adds what it still holds.
     fn finish(self: Box<Self>, recording: &mut Recording);
 }

@@ -35,7 +35,9 @@ impl<'a> Session<'a> {
                 if proc::has_ended(process) {
                     break;
                 }
-                self.signals.follow_suspension(process);
+                self.signals.follow_suspension(|| {
+                    sampler.holds_suspended_target() || proc::is_suspended(process)
+                });
                 progress.show(now - start, recording.statistics());
                 next_look = now + INTERVAL;
             }

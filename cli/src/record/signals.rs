@@ -8,20 +8,21 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal, Signal::*};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
 
-use super::proc::Stat;
+use super::proc;
 
 /// Without a program of our own, these end the recording.
 const ENDING: [Signal; 3] = [SIGHUP, SIGINT, SIGTERM];
 /// With one, those and these are the program's.
-const PASSED_ON: [Signal; 6] = [SIGALRM, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH];
+const PASSED_ON: [Signal; 7] = [SIGALRM, SIGCONT, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH];
 
 pub struct Signals {
     pending: SignalFd,
     /// There is one if there is a program.
     witness: Option<Witness>,
     is_asked_to_suspend: bool,
+    is_under_nohup: bool,
     mask_before: SigSet,
     /// If it is ignored, the kernel sends none, and keeps no exit status.
     sigchld_before: SigHandler,
@@ -44,13 +45,26 @@ impl Signals {
         let pending =
             SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let witness = has_program.then(|| Witness::start(&pending)).transpose()?;
-        Ok(Self { pending, witness, is_asked_to_suspend: false, mask_before, sigchld_before })
+        Ok(Self {
+            pending,
+            witness,
+            is_asked_to_suspend: false,
+            is_under_nohup: proc::is_ignoring(SIGHUP as i32),
+            mask_before,
+            sigchld_before,
+        })
     }
 
     /// Leaves signals as this process found them.
     pub fn restore(&self) {
         // SAFETY: A process starts with no handler, so none is installed.
         let _ = unsafe { signal::signal(SIGCHLD, self.sigchld_before) };
+        let _ = self.mask_before.thread_set_mask();
+    }
+
+    /// From now on, a signal ends this process. Those that have come so far do not.
+    pub fn stop_catching(&self) {
+        while let Ok(Some(_)) = self.pending.read_signal() {}
         let _ = self.mask_before.thread_set_mask();
     }
 
@@ -70,12 +84,17 @@ impl Signals {
             (SIGCHLD, _) => {
                 (details.ssi_code != libc::CLD_TRAPPED).then_some(Request::LookAtProgram)
             }
+            (SIGHUP, None) if self.is_under_nohup => None,
             (_, None) => Some(Request::Quit),
             (signal, Some(witness)) => {
-                if !witness.has_had(signal) {
-                    let _ = signal::kill(Pid::from_raw(program as i32), signal);
+                let program = Pid::from_raw(program as i32);
+                // `timeout`, for one, leaves for a group of its own.
+                if !witness.has_had(signal) || getpgid(Some(program)) != Ok(getpgrp()) {
+                    let _ = signal::kill(program, signal);
                 }
-                self.is_asked_to_suspend |= signal == SIGTSTP;
+                if matches!(signal, SIGTSTP | SIGCONT) {
+                    self.is_asked_to_suspend = signal == SIGTSTP;
+                }
                 None
             }
         }
@@ -83,10 +102,8 @@ impl Signals {
 
     /// After Ctrl-Z, this process stops only once the program has: a traced one needs us to get
     /// its signal.
-    pub fn follow_suspension(&mut self, program: u32) {
-        if self.is_asked_to_suspend
-            && Stat::of(program).is_some_and(|it| matches!(it.state, b'T' | b't'))
-        {
+    pub fn follow_suspension(&mut self, has_program_stopped: impl FnOnce() -> bool) {
+        if self.is_asked_to_suspend && has_program_stopped() {
             self.is_asked_to_suspend = false;
             let _ = signal::raise(SIGSTOP);
         }

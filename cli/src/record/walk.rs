@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use unwind_cursor::remote::{AddressSpace, Process, Remote, RemoteModule};
-use unwind_cursor::{Context, Error, Frame, UnwindCursor};
+use unwind_cursor::{Context, Error, FoundBy, Frame, UnwindCursor, native};
 
 use super::code::Code;
 
@@ -43,8 +43,20 @@ pub fn walk<R: ReadStack>(cursor: &mut Cursor<'_, R>) -> (Stack, Option<Error>) 
         frames.push(cursor.frame());
         match cursor.step() {
             Ok(true) if frames.len() < MAX_FRAMES => {}
-            end => return (Stack { frames, is_whole: end == Ok(false) }, end.err()),
+            Ok(has_more) => return (Stack { frames, is_whole: !has_more }, None),
+            Err(error) if is_root(cursor, error) => {
+                return (Stack { frames, is_whole: true }, None);
+            }
+            Err(error) => return (Stack { frames, is_whole: false }, Some(error)),
         }
+    }
+}
+
+/// Go and some fiber libraries end a stack with a zero, and have no CFI to say so.
+fn is_root<R: ReadStack>(cursor: &Cursor<'_, R>, error: Error) -> bool {
+    match cursor.found_by() {
+        FoundBy::FramePointer => cursor.get_reg(native::FP) == Ok(0),
+        _ => error == Error::NullReturnAddress && !cursor.is_guessed(),
     }
 }
 

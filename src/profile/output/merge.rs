@@ -29,9 +29,12 @@ impl Profile {
     }
 
     pub(super) fn keep_within_limit(&mut self) {
+        // It may be the labels that fill it, so at first a small tree is left whole.
+        let mut calls = (self.tree.len() / 4).max(self.memory_limit / 512);
         // The last two are the root and `(dropped)`.
         while self.size() > self.memory_limit && self.tree.len() > 2 {
-            self.thin();
+            self.thin(calls);
+            calls = self.tree.len() / 4;
         }
     }
 
@@ -41,8 +44,8 @@ impl Profile {
             + 160 * (self.locations.all.len() + self.labels.values().len())
     }
 
-    /// Keeps the heaviest quarter of the calls, and a label for each 64 KiB of the limit.
-    fn thin(&mut self) {
+    /// Keeps so many of the heaviest `calls`, and a label for each 64 KiB of the limit.
+    fn thin(&mut self, calls: usize) {
         let (mut of_nodes, mut of_labels) =
             (vec![0u64; self.tree.len()], vec![0u64; self.labels.values().len()]);
         for (&(labels, node), tally) in &self.tallies {
@@ -51,7 +54,7 @@ impl Profile {
             }
         }
         self.tree.accumulate(&mut of_nodes);
-        let node_bar = heaviest_left_out(&of_nodes, of_nodes.len() / 4);
+        let node_bar = heaviest_left_out(&of_nodes, calls);
         let label_bar = heaviest_left_out(&of_labels, self.memory_limit >> 16);
 
         let mut thinned = Self::new(&self.quantity, &self.unit);

@@ -10,23 +10,40 @@
 //! ```
 //!
 //! An image gives the anchor's callers if they lead to the root, and if neither of the other
-//! samples shows one of their calls to enter another function. They are taken if both images give
-//! the same, or if only one of the two has what the copy has in the anchor's saved registers.
+//! samples belies them. They are taken if both images give the same, but for calls that are known
+//! to be wrong. Or they are taken from the only image that *fits*: it has the anchor's saved
+//! registers as the copy has them, and no call that is known to be wrong.
 
 use unwind_cursor::remote::{AddressSpace, Snapshot};
-use unwind_cursor::{Context, Error, Frame, Location, UnwindCursor, native};
+use unwind_cursor::{Context, Error, Frame, Location, native};
 
+use super::callees::{Callees, belies};
 use super::image::Image;
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
-use crate::record::walk::{Cursor, ReadStack, Space, Stack, are_same, is_same, walk};
+use crate::record::walk::{Cursor, ReadStack, Space, Stack, walk};
 
 const FIRST_IMAGE: usize = 256 << 10;
 const LARGEST_IMAGE: usize = 16 << 20;
 
-/// Where the images often disagree, two that agree may have a change and its undoing between them.
-/// So no stack is finished while this many of the last 32 had such a conflict.
-const MAX_CONFLICTS: u32 = 4;
+/// How often the two images disagree. Where they often do, two that agree may have a change and its
+/// undoing between them.
+#[derive(Default)]
+struct Conflicts {
+    /// A bit for each of the last comparisons.
+    recent: u64,
+    /// For how many more comparisons no stack is finished.
+    distrust: u32,
+}
+
+impl Conflicts {
+    fn note(&mut self, is_conflict: bool) {
+        const PENALTY: u32 = 100;
+        self.recent = self.recent << 1 | u64::from(is_conflict);
+        let is_often = self.recent.count_ones() > 10 || (self.recent as u16).count_ones() > 4;
+        self.distrust = if is_often { PENALTY } else { self.distrust.saturating_sub(1) };
+    }
+}
 
 /// What a sample's copy gives.
 pub struct Copied {
@@ -89,8 +106,8 @@ pub struct DeepStacks {
     later: Option<Image>,
     /// The stack pointer of the root, when that was last reached.
     root: u64,
-    /// A bit for each of the last deep samples.
-    conflicts: u32,
+    callees: Callees,
+    conflicts: Conflicts,
 }
 
 impl DeepStacks {
@@ -102,6 +119,9 @@ impl DeepStacks {
             |image: &Image| image.time > time && image.memory.address <= stack.frames[0].sp;
         let lacks_image = anchor.as_ref().filter(|_| !self.later.as_ref().is_some_and(is_after));
         let image = lacks_image.map(|anchor| self.read_image(code, stack.frames[0].sp, anchor));
+        if anchor.is_some() || self.later.is_some() {
+            self.callees.note(code, &stack.frames);
+        }
         self.settle(code, &stack.frames, &mut add);
         if let Some(image) = image {
             let earlier = self.later.replace(image);
@@ -121,7 +141,10 @@ impl DeepStacks {
 
     fn read_image(&mut self, code: &Code, sp: u64, anchor: &Anchor) -> Image {
         const PAGE: u64 = 4096;
-        let start = sp - sp % PAGE;
+        // It begins as deep as the last did, since it must serve the next sample too.
+        let last =
+            self.later.as_ref().map(|image| &image.memory).filter(|it| it.get(sp, 1).is_some());
+        let start = last.map_or(sp - sp % PAGE, |memory| memory.address);
         let known = self.root.checked_sub(start).map(|len| (len + PAGE) as usize);
         let mut len = known.filter(|&len| len <= LARGEST_IMAGE).unwrap_or(FIRST_IMAGE);
         loop {
@@ -142,49 +165,52 @@ impl DeepStacks {
     /// Gives `add` the stack of the sample that waits, if one does. `next` is the sample after it.
     pub fn settle(&mut self, code: &Code, next: &[Frame], mut add: impl FnMut(&Stack)) {
         let Some((mut stack, anchor)) = self.waiting.take() else { return };
-        let (copied, neighbours) = (stack.frames.len(), [&self.previous[..], next]);
-        let [earlier, later] = [&mut self.earlier, &mut self.later].map(|image| {
-            let image = image.as_mut()?;
-            let fits = image.has(&anchor.saved);
-            let callers = image.callers(code, &anchor.registers).ok()?;
-            let belies = |other: &[Frame]| belies(code, other, &stack.frames[copied - 1], callers);
-            (!neighbours.into_iter().any(belies)).then_some((callers, fits))
-        });
-        let (callers, is_conflict) = match (earlier, later) {
-            (Some((one, _)), Some((other, _))) if are_same(one, other) => (Some(one), false),
-            (Some((_, true)), Some((_, true))) => (None, true),
-            (_, Some((callers, true))) => (Some(callers), false),
-            // An image from long ago says little by itself.
-            (Some((callers, true)), _) if self.was_previous_deep => (Some(callers), false),
-            _ => (None, false),
-        };
-        self.conflicts = self.conflicts << 1 | u32::from(is_conflict);
-        if let Some(callers) = callers.filter(|_| self.conflicts.count_ones() < MAX_CONFLICTS) {
+        let copied = stack.frames.len();
+        let callers = self.callers(code, &stack.frames[copied - 1], &anchor, next);
+        if let Some(callers) = callers.filter(|_| self.conflicts.distrust == 0) {
             stack.frames.extend(callers.iter().rev());
             stack.is_whole = true;
         }
         add(&stack);
         stack.frames.truncate(copied);
+        stack.frames.shrink_to_fit();
         (self.previous, self.was_previous_deep) = (stack.frames, true);
     }
-}
 
-/// Whether another sample is in one of these calls, but in another function. The image then has
-/// that sample's calls, above frames that are dead. `callers` are those of `anchor`, outermost first.
-fn belies(code: &Code, other: &[Frame], anchor: &Frame, callers: &[Frame]) -> bool {
-    let innermost_shared =
-        other.windows(2).filter(|pair| pair[1].sp > anchor.sp).find_map(|pair| {
-            let place = callers.partition_point(|caller| caller.sp > pair[1].sp);
-            let callee = callers.get(place + 1).unwrap_or(anchor);
-            callers
-                .get(place)
-                .filter(|caller| is_same(caller, &pair[1]))
-                .map(|_| [callee, &pair[0]])
+    /// Those of the anchor, which is `frame`, outermost first.
+    fn callers(
+        &mut self,
+        code: &Code,
+        frame: &Frame,
+        anchor: &Anchor,
+        next: &[Frame],
+    ) -> Option<Vec<Frame>> {
+        let Self { earlier, later, previous, callees, conflicts, .. } = self;
+        let [earlier, later] = [earlier, later].map(|image| {
+            let image = image.as_mut()?;
+            let has_saved = image.has(&anchor.saved);
+            let callers = image.callers(code, &anchor.registers).ok()?;
+            let is_belied = [previous, next].iter().any(|it| belies(code, it, frame, callers));
+            (!is_belied).then_some((callers, has_saved))
         });
-    let function = |frame: &Frame| {
-        let context: Context = Context::at_instruction(frame.lookup_address(), frame.sp);
-        UnwindCursor::remote(code, &context).proc_info().map(|info| info.range).ok()
-    };
-    innermost_shared
-        .is_some_and(|[one, other]| one.ip != other.ip && function(one) != function(other))
+        if let (Some((one, _)), Some((other, _))) = (earlier, later)
+            && let Some(callers) = callees.reconcile(frame, one, other)
+        {
+            conflicts.note(false);
+            return Some(callers);
+        }
+        let fits = |&(callers, has_saved): &(&[Frame], bool)| {
+            has_saved && !callees.refutes_any(frame, callers)
+        };
+        match (earlier.filter(fits), later.filter(fits)) {
+            (Some(_), Some(_)) => {
+                conflicts.note(true);
+                None
+            }
+            (None, Some((callers, _))) => Some(callers.into()),
+            // An image from long ago says little by itself.
+            (Some((callers, _)), None) if self.was_previous_deep => Some(callers.into()),
+            _ => None,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Samples by perf events. The kernel copies each sample's registers and the top of its stack, and
 //! tells of each new thread and mapping. The target never waits for us.
 
+mod callees;
 mod deep;
 mod image;
 mod process;
@@ -91,6 +92,8 @@ impl Perf {
                     Ok(()) => {
                         self.process(process, thread).thread(thread);
                         is_any_attached = true;
+                        // No announcement may be lost.
+                        self.rings.drain();
                     }
                     Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
                     // A descendant can be another user's.
@@ -201,7 +204,9 @@ impl Sampler for Perf {
         let (time, period) = (now(), self.period.as_nanos() as u64);
         let watched = self.watched.filter(|watched| time < watched.until);
         let next = watched.map(|it| period - time.saturating_sub(it.last_sample) % period);
-        next.map_or(PATIENCE, Duration::from_nanos).min(PATIENCE)
+        // A program that keeps step with the samples would show each image the same phase.
+        let delay = if fastrand::u8(..4) == 0 { fastrand::u64(..period) } else { 0 };
+        next.map_or(PATIENCE, |next| Duration::from_nanos(next + delay)).min(PATIENCE)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

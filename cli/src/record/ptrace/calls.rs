@@ -77,6 +77,22 @@ pub fn reap(thread: u32) {
     unsafe { libc::waitpid(thread as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
 }
 
+/// Asks the scheduler to run the calling thread as soon as it wakes, by giving it the shortest
+/// slice. Or else, since Linux 6.6, a tracee on the same CPU would first finish its burst of work,
+/// and never be found running. Kernels before 6.12 ignore this.
+pub fn wake_promptly() {
+    // SAFETY: Zeros are a valid `sched_attr`, and the calls use only that.
+    unsafe {
+        let mut settings: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size_of_val(&settings), 0)
+            == 0
+        {
+            settings.sched_runtime = 100_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        }
+    }
+}
+
 /// A few system calls fail with EINTR where a stop interrupts them, though they have done nothing.
 /// This has the kernel repeat such a call, unless a signal's handler is to run as well.
 #[cfg(target_arch = "x86_64")]

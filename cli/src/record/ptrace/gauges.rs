@@ -12,6 +12,7 @@ pub struct Gauges {
     thread: u32,
     stat: File,
     schedule: File,
+    pub are_anothers: bool,
 }
 
 /// It changes whenever the thread gets or leaves a CPU.
@@ -19,13 +20,14 @@ pub struct Gauges {
 pub struct Usage {
     /// Exact unless it is on a CPU now.
     pub cpu_time: Duration,
-    turns: u64,
+    /// How often it has had a CPU.
+    pub turns: u64,
 }
 
 impl Gauges {
     pub fn open(thread: u32) -> io::Result<Self> {
         let open = |name: &str| File::open(format!("/proc/{thread}/task/{thread}/{name}"));
-        Ok(Self { thread, stat: open("stat")?, schedule: open("schedstat")? })
+        Ok(Self { thread, stat: open("stat")?, schedule: open("schedstat")?, are_anothers: false })
     }
 
     pub fn stat(&self) -> Option<Stat> {
@@ -33,6 +35,9 @@ impl Gauges {
     }
 
     pub fn usage(&self) -> Option<Usage> {
+        if self.are_anothers {
+            return None;
+        }
         let mut buffer = [0; 64];
         let mut numbers =
             str::from_utf8(read(&self.schedule, &mut buffer)?).ok()?.split_whitespace();

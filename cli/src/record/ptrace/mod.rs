@@ -28,6 +28,8 @@ pub struct Ptrace {
     owners: HashMap<u32, u32>,
     /// Whether our child has yet to execute its program, and so is still a copy of us.
     is_waiting: bool,
+    /// Whether the target's last stop was by job control.
+    is_suspended: bool,
     next_tick: Instant,
 }
 
@@ -44,8 +46,10 @@ impl Ptrace {
             processes: HashMap::new(),
             owners: HashMap::new(),
             is_waiting: target.is_child,
+            is_suspended: false,
             next_tick: Instant::now(),
         };
+        calls::wake_promptly();
         let threads = attach::seize_family(target)?;
         threads.into_iter().for_each(|thread| ptrace.add(thread, false));
         match ptrace.processes.contains_key(&target.process) {
@@ -92,19 +96,26 @@ impl Ptrace {
     fn handle_stop(&mut self, id: u32, stop: Stop, recording: &mut Recording) {
         if stop == Stop::Executed {
             // Whichever thread did it has the first one's ID now, and the others are gone.
+            if let Some(process) = self.processes.get_mut(&id).filter(|it| it.threads.len() > 1) {
+                process.threads.entry(id).and_modify(Thread::forget_gauges);
+            }
             self.remove_process(id, recording);
             self.add(id, false);
             self.is_waiting = false;
         } else if !self.owners.contains_key(&id) {
             self.add(id, true);
         }
+        // A tracee is also woken by the signals that it ignores.
+        if matches!(stop, Stop::Other | Stop::Signal(_)) {
+            calls::repeat_interrupted_call(id);
+        }
+        if self.owners.get(&id) == Some(&self.target.process) {
+            self.is_suspended = stop == Stop::Suspended;
+        }
         if let Some(Process { code, threads }) =
             self.owners.get(&id).and_then(|it| self.processes.get_mut(it))
             && let Some(thread) = threads.get_mut(&id).filter(|thread| thread.is_interrupted)
         {
-            if stop == Stop::Other {
-                calls::repeat_interrupted_call(id);
-            }
             thread.sample_at_stop(code, recording, || calls::resume(id, stop));
         } else {
             calls::resume(id, stop);
@@ -148,6 +159,10 @@ impl Sampler for Ptrace {
             self.next_tick = (self.next_tick + self.target.period).max(start + 2 * start.elapsed());
         }
         self.next_tick.saturating_duration_since(Instant::now())
+    }
+
+    fn holds_suspended_target(&self) -> bool {
+        self.is_suspended
     }
 
     fn finish(mut self: Box<Self>, recording: &mut Recording) {

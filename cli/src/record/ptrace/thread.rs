@@ -26,11 +26,12 @@ pub struct Thread {
     target: Target,
     gauges: Gauges,
     name: String,
-    /// As of the last tick.
+    /// As of the last tick or stop.
     usage: Usage,
     /// Whether it then slept, and needed no more looking at until it has run again.
     is_at_rest: bool,
     pub is_interrupted: bool,
+    was_stopped_asleep: bool,
     walks: Pace,
     /// The wall time counts from here.
     first_seen: Instant,
@@ -61,6 +62,7 @@ impl Thread {
             usage,
             is_at_rest: false,
             is_interrupted: false,
+            was_stopped_asleep: false,
             walks,
             first_seen: Instant::now(),
             accounted,
@@ -74,10 +76,11 @@ impl Thread {
     }
 
     fn clock(&self) -> Duration {
-        match self.target.clock {
-            Clock::Wall => self.first_seen.elapsed(),
-            _ => self.gauges.usage().unwrap_or(self.usage).cpu_time,
-        }
+        self.clock_at(self.gauges.usage().unwrap_or(self.usage))
+    }
+
+    fn clock_at(&self, usage: Usage) -> Duration {
+        if self.target.clock == Clock::Wall { self.first_seen.elapsed() } else { usage.cpu_time }
     }
 
     /// Samples it if that takes no stop, and else asks it to stop if it is to be sampled.
@@ -89,7 +92,7 @@ impl Thread {
         let Some(usage) = self.gauges.usage() else { return };
         if self.is_at_rest && usage == self.usage {
             if is_wall {
-                self.repeats = (self.repeats.0 + 1, self.clock());
+                self.repeats = (self.repeats.0 + 1, self.clock_at(usage));
             }
             if self.repeats.0 >= BATCH {
                 self.add_repeats(code, recording);
@@ -99,6 +102,9 @@ impl Thread {
         self.add_repeats(code, recording);
         let Some(stat) = self.gauges.stat() else { return };
         let (is_running, has_ended) = (stat.state == b'R', stat.has_ended());
+        // All that it has done since our stop is to fall asleep again.
+        let is_back = !is_running && self.was_stopped_asleep && usage.turns <= self.usage.turns + 1;
+        self.was_stopped_asleep = false;
         (self.usage, self.name, self.is_at_rest) = (usage, stat.name, !is_running);
         if has_ended {
             // A first thread stays until the others have ended too.
@@ -106,8 +112,9 @@ impl Thread {
         } else if is_running || is_wall {
             code.thread = self.id;
             code.list_if_due();
-            if is_running || self.sample_in_sleep(code, recording).is_none() {
-                self.is_at_rest = false;
+            // A stop at every tick would keep its system call from ever timing out.
+            if is_running || (self.sample_in_sleep(code, recording).is_none() && !is_back) {
+                (self.is_at_rest, self.was_stopped_asleep) = (false, !is_running);
                 self.is_interrupted = calls::interrupt(self.id).is_ok();
             }
         }
@@ -151,12 +158,10 @@ impl Thread {
         (self.is_interrupted, code.thread) = (false, self.id);
         let registers = Registers::of_tracee(self.id).ok().and_then(Registers::native);
         let stack = registers.map(|it| self.walk(code, &it, recording)).unwrap_or_default();
-        let clock = self.clock();
+        self.usage = self.gauges.usage().unwrap_or(self.usage);
+        let clock = self.clock_at(self.usage);
+        self.walks.note(start, PARTS);
         resume();
-        // The first walks read files, and say nothing of the next.
-        if stack.frames.len() > 1000 {
-            self.walks.note(start, PARTS);
-        }
         self.add(Sample { stack, registers, generation }, clock, code, recording);
     }
 
@@ -205,6 +210,11 @@ impl Thread {
                 Charge { thread: self.id, name: &self.name, samples, time },
             );
         }
+    }
+
+    /// Another thread has executed a program, and so taken this one's ID and files.
+    pub fn forget_gauges(&mut self) {
+        self.gauges.are_anothers = true;
     }
 
     /// No sample follows a thread's last moments, which are much of a short one's life. They go to

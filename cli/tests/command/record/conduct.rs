@@ -169,3 +169,16 @@ fn real_kernel_a_program_that_cannot_be_run_has_a_shells_status() {
         .assert_failure(&["no such process"]);
     assert_eq!(directory.run("ls -A"), "");
 }
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
+fn real_kernel_ctrl_c_reaches_a_program_that_has_left_the_group() {
+    let directory = Scratch::directory();
+    let mut recorder =
+        Target::start(record_command(&directory, "setsid SHARES endless 1e6").process_group(0));
+    // SAFETY: No memory is involved, and it is the test's own group.
+    unsafe { libc::kill(-(recorder.id() as i32), libc::SIGINT) };
+    wait_until("it has ended", || recorder.child.try_wait().unwrap().is_some());
+    assert_eq!(recorder.child.wait().unwrap().signal(), Some(libc::SIGINT));
+    assert_eq!(directory.run("ls -A"), "profile.svg\n");
+}

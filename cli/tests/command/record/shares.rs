@@ -95,3 +95,13 @@ fn real_kernel_perf_events_that_find_no_room_are_counted() {
     assert!(lost > 200 && run.err.contains(" lost, "), "{}\n{folded:?}", run.err);
     assert!((folded.count(&["main;fifth"]) + lost).abs_diff(698) < 70, "{folded:?}");
 }
+
+#[test]
+#[ignore = "needs ptrace: tests/run"]
+fn real_kernel_ptrace_follows_an_exec_by_any_thread() {
+    let (_, folded) = record(&Scratch::directory(), "--ptrace SHARES late-exec 1000");
+    assert!(
+        folded.count(&[]).abs_diff(698) < 70 && folded.count(&["main;fifth"]) > 150,
+        "{folded:?}"
+    );
+}

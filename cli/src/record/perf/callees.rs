@@ -1,0 +1,78 @@
+//! Which function each call enters, as a thread's copies have shown.
+//!
+//! Frames that have returned stay in memory, under those that have since been made. A walk from the
+//! dead ones can go on into the live ones, and then has a call that enters the wrong function.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use unwind_cursor::{Context, Frame, UnwindCursor};
+
+use crate::record::code::Code;
+use crate::record::walk::is_same;
+
+const MAX_CALLS: usize = 4096;
+/// Of each sample. The frames that cover dead ones are those that the thread is busy in.
+const FRAMES_NOTED: usize = 16;
+
+/// By return address. `None` for a call that has entered several.
+#[derive(Default)]
+pub struct Callees(HashMap<u64, Option<Range<u64>>>);
+
+fn function(code: &Code, frame: &Frame) -> Option<Range<u64>> {
+    let context: Context = Context::at_instruction(frame.lookup_address(), frame.sp);
+    UnwindCursor::remote(code, &context).proc_info().map(|info| info.range).ok()
+}
+
+impl Callees {
+    /// `frames` are from a copy, innermost first.
+    pub fn note(&mut self, code: &Code, frames: &[Frame]) {
+        if self.0.len() > MAX_CALLS {
+            self.0.clear();
+        }
+        for pair in frames.windows(2).take(FRAMES_NOTED) {
+            let known = self.0.entry(pair[1].ip).or_insert_with(|| function(code, &pair[0]));
+            known.take_if(|range| !range.contains(&pair[0].lookup_address()));
+        }
+    }
+
+    fn refutes(&self, caller: &Frame, callee: &Frame) -> bool {
+        matches!(self.0.get(&caller.ip), Some(Some(range)) if !range.contains(&callee.lookup_address()))
+    }
+
+    /// Here and below, `callers` are those of `frame`, outermost first.
+    pub fn refutes_any(&self, frame: &Frame, callers: &[Frame]) -> bool {
+        let mut calls = callers.iter().zip(callers.iter().skip(1).chain([frame]));
+        calls.any(|(caller, callee)| self.refutes(caller, callee))
+    }
+
+    /// The callers on which two walks agree, if one of the two is refuted wherever they differ.
+    pub fn reconcile(&self, frame: &Frame, one: &[Frame], other: &[Frame]) -> Option<Vec<Frame>> {
+        let mut callers = (one.len() == other.len()).then(|| one.to_vec())?;
+        for place in (0..one.len()).rev().filter(|&place| !is_same(&one[place], &other[place])) {
+            let callee = callers.get(place + 1).unwrap_or(frame);
+            match [one, other].map(|it| self.refutes(&it[place], callee)) {
+                [true, false] => callers[place] = other[place],
+                [false, true] => {}
+                _ => return None,
+            }
+        }
+        Some(callers)
+    }
+}
+
+/// Whether another sample is in one of these very calls, but in another function.
+pub fn belies(code: &Code, sample: &[Frame], frame: &Frame, callers: &[Frame]) -> bool {
+    let innermost_shared =
+        sample.windows(2).filter(|pair| pair[1].sp > frame.sp).find_map(|pair| {
+            let place = callers.partition_point(|caller| caller.sp > pair[1].sp);
+            let callee = callers.get(place + 1).unwrap_or(frame);
+            callers
+                .get(place)
+                .filter(|caller| is_same(caller, &pair[1]))
+                .map(|_| [callee, &pair[0]])
+        });
+    innermost_shared.is_some_and(|[one, other]| {
+        one.ip != other.ip && function(code, one) != function(code, other)
+    })
+}
