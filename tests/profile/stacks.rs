@@ -138,12 +138,14 @@ fn a_view_can_leave_out_each_runtimes_outer_frames() {
 }
 
 #[test]
-fn a_flame_graph_has_both_ends_of_a_very_deep_stack() {
-    let (mut profile, mut svg) = (Profile::new("events", "count"), Vec::new());
-    add(&mut profile, &format!("first;{}last", "again;".repeat(5000)), 1, 1);
-    profile.write_flame_graph(&mut svg).unwrap();
-    let svg = String::from_utf8(svg).unwrap();
-    let boxes = ["first", "again", "(more frames)", "last"]
-        .map(|it| svg.matches(&format!("<title>{it} (")).count());
-    assert_eq!(boxes, [1, 998, 1, 1]);
+fn a_flame_graph_has_both_ends_of_a_very_deep_stack_unless_that_is_a_hair() {
+    for (others, expected) in [(1, [1, 998, 1, 1]), (1000, [1, 49, 1, 0])] {
+        let (mut profile, mut svg) = (Profile::new("events", "count"), Vec::new());
+        add(&mut profile, &format!("first;{}last", "again;".repeat(5000)), 1, 1);
+        add(&mut profile, "first;other", others, 1);
+        profile.write_flame_graph(&mut svg).unwrap();
+        let svg = String::from_utf8(svg).unwrap();
+        let boxes = |name: &str| svg.matches(&format!("<title>{name} (")).count();
+        assert_eq!(["first", "again", "(more frames)", "last"].map(boxes), expected);
+    }
 }

@@ -54,8 +54,17 @@ pub fn walk<R: ReadStack>(cursor: &mut Cursor<'_, R>) -> (Stack, Option<Error>) 
 
 /// Go and some fiber libraries end a stack with a zero, and have no CFI to say so.
 fn is_root<R: ReadStack>(cursor: &Cursor<'_, R>, error: Error) -> bool {
+    // A goroutine's last frame record has a return address that follows no call.
+    let is_last_record = |address: u64| {
+        let (space, mut record) = (cursor.space(), [[0; 8]; 2]);
+        let is_read = space.read(address, record.as_flattened_mut()).is_ok();
+        let [next, caller] = record.map(u64::from_le_bytes);
+        is_read && next == 0 && space.module_at(caller).is_some()
+    };
     match cursor.found_by() {
-        FoundBy::FramePointer => cursor.get_reg(native::FP) == Ok(0),
+        FoundBy::FramePointer => {
+            cursor.get_reg(native::FP).is_ok_and(|fp| fp == 0 || is_last_record(fp))
+        }
         _ => error == Error::NullReturnAddress && !cursor.is_guessed(),
     }
 }

@@ -78,7 +78,7 @@ fn a_snapshot_gives_the_frames_and_registers_of_a_local_walk_as_far_as_it_reache
         let walk = UnwindCursor::remote(snapshot, &context).frames().map_while(Result::ok);
         profile.add_remote(&snapshot, Entry::from_frames(&Vec::from_iter(walk), 3));
         profile.write_folded(&mut folded).unwrap();
-        assert!(String::from_utf8(folded).unwrap().contains(";plain;"));
+        assert!(String::from_utf8(folded).unwrap().contains(";with_alloca;"));
     });
 }
 

@@ -75,7 +75,7 @@ fn reap_ended_threads(root: u32) {
         let others = proc::threads(process).into_iter().filter(|&thread| thread != process);
         others
             .filter(|&it| Stat::of(it).is_some_and(|stat| stat.has_ended()))
-            .for_each(calls::reap);
+            .for_each(calls::take_news);
     }
 }
 

@@ -51,7 +51,7 @@ pub fn resume(thread: u32, stop: Stop) {
     };
 }
 
-/// It stays news until the thread is resumed or reaped. Taking it from the kernel would clear the
+/// It stays news until the thread is resumed, or it is taken. Taking it would clear the
 /// signal at which a thread has stopped, and lose that if we were killed.
 pub fn peek() -> Option<(u32, News)> {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
@@ -71,8 +71,9 @@ pub fn peek() -> Option<(u32, News)> {
     (thread != 0).then_some((thread, news))
 }
 
-/// A thread that has ended goes on to its parent only once its tracer has done this.
-pub fn reap(thread: u32) {
+/// Takes the news. Until then, a thread that has ended does not go on to its parent, and one whose ID
+/// has changed in `exec` cannot be resumed.
+pub fn take_news(thread: u32) {
     // SAFETY: No memory is involved.
     unsafe { libc::waitpid(thread as i32, std::ptr::null_mut(), libc::WNOHANG | libc::__WALL) };
 }

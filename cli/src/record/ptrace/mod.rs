@@ -95,6 +95,7 @@ impl Ptrace {
 
     fn handle_stop(&mut self, id: u32, stop: Stop, recording: &mut Recording) {
         if stop == Stop::Executed {
+            calls::take_news(id);
             // Whichever thread did it has the first one's ID now, and the others are gone.
             if let Some(process) = self.processes.get_mut(&id).filter(|it| it.threads.len() > 1) {
                 process.threads.entry(id).and_modify(Thread::forget_gauges);
@@ -134,7 +135,7 @@ impl Ptrace {
                     if self.target.is_child && id == self.target.process {
                         return true;
                     }
-                    calls::reap(id);
+                    calls::take_news(id);
                 }
                 None => return true,
             }
@@ -145,9 +146,7 @@ impl Ptrace {
 
 impl Sampler for Ptrace {
     fn advance(&mut self, recording: &mut Recording) -> Duration {
-        if !self.handle_news(recording) {
-            return Duration::ZERO;
-        }
+        let is_idle = self.handle_news(recording);
         let start = Instant::now();
         if start >= self.next_tick {
             for Process { code, threads } in
@@ -158,7 +157,11 @@ impl Sampler for Ptrace {
             // However many threads there are, ticks take at most half of our time.
             self.next_tick = (self.next_tick + self.target.period).max(start + 2 * start.elapsed());
         }
-        self.next_tick.saturating_duration_since(Instant::now())
+        if is_idle {
+            self.next_tick.saturating_duration_since(Instant::now())
+        } else {
+            Duration::ZERO
+        }
     }
 
     fn holds_suspended_target(&self) -> bool {

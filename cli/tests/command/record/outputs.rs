@@ -30,7 +30,7 @@ fn real_kernel_a_file_is_replaced_through_its_link_and_one_that_fails_is_kept_el
     let mut record = record_command(&directory, "-o gone/out.svg -o link.svg rmdir gone");
     let run = feed(record.env("TMPDIR", directory.0.join("spare")), b"");
     assert!(run.status == Some(1) && run.err.contains("gone/out.svg: cannot write"), "{}", run.err);
-    let found = directory.run("stat -c %a kept; readlink link.svg; tail -qc 7 kept spare/*out.svg");
+    let found = directory.run("stat -c %a kept; readlink link.svg; tail -qc 6 kept spare/*out.svg");
     assert_eq!(found.split_whitespace().collect::<String>(), "640kept</svg></svg>");
 }
 

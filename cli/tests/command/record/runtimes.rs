@@ -58,7 +58,7 @@ fn real_kernel_a_goroutine_is_walked_to_its_root_with_or_without_tables() {
     );
     for (program, root) in [("./hot", "runtime.goexit"), ("./bare", "bare+0x")] {
         let (_, folded) = record(&directory, program);
-        let is_whole = |stack: &str| stack.starts_with(root) && stack.split(';').count() >= 23;
+        let is_whole = |stack: &str| stack.starts_with(root) && stack.split(';').count() >= 22;
         let whole: u64 = folded.0.iter().filter(|line| is_whole(&line.0)).map(|line| line.1).sum();
         assert!(whole * 10 > folded.count(&[]) * 8, "{folded:?}");
     }
