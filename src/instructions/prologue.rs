@@ -58,12 +58,17 @@ struct Run {
     saved: i32,
     has_saved_fp: bool,
     makes_record: bool,
+    pushes_constant: bool,
 }
 
 impl Run {
     fn add<A: Arch>(&mut self, address: u64, instruction: &Instruction) {
         let rise = match instruction.effect {
-            Effect::Set { to, from, offset } if to == A::SP && from == A::SP => offset,
+            Effect::Set { to, from, offset } if to == A::SP && from == A::SP => {
+                // No other way to change sp by a constant is this short.
+                self.pushes_constant |= offset < 0 && instruction.end.wrapping_sub(address) == 2;
+                offset
+            }
             Effect::Set { to, from, offset: 0 } if to == A::FP && from == A::SP => {
                 self.makes_record |= self.has_saved_fp && self.taken == 8;
                 0
@@ -86,6 +91,10 @@ impl Run {
     fn is_prologue<A: Arch>(&self, end: Flow) -> bool {
         if A::LINK.is_some() {
             return self.taken > 0 && self.saved > 0;
+        }
+        // Code that is optimised for size loads a constant by `push` and `pop`, maybe after a jump.
+        if self.pushes_constant && self.taken == 8 {
+            return false;
         }
         // Arguments are pushed too. But they keep the stack aligned, where a prologue must make up
         // for the return address. That of a leaf need not.

@@ -19,31 +19,14 @@ use unwind_cursor::{Context, Error, Frame, Location, native};
 
 use super::callees::{Callees, belies};
 use super::image::Image;
+use super::records::now;
+use super::steadiness::Steadiness;
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
 use crate::record::walk::{Cursor, ReadStack, Space, Stack, walk};
 
 const FIRST_IMAGE: usize = 256 << 10;
 const LARGEST_IMAGE: usize = 16 << 20;
-
-/// How often the two images disagree. Where they often do, two that agree may have a change and its
-/// undoing between them.
-#[derive(Default)]
-struct Conflicts {
-    /// A bit for each of the last comparisons.
-    recent: u64,
-    /// For how many more comparisons no stack is finished.
-    distrust: u32,
-}
-
-impl Conflicts {
-    fn note(&mut self, is_conflict: bool) {
-        const PENALTY: u32 = 100;
-        self.recent = self.recent << 1 | u64::from(is_conflict);
-        let is_often = self.recent.count_ones() > 10 || (self.recent as u16).count_ones() > 4;
-        self.distrust = if is_often { PENALTY } else { self.distrust.saturating_sub(1) };
-    }
-}
 
 /// What a sample's copy gives.
 pub struct Copied {
@@ -96,8 +79,8 @@ impl Anchor {
 /// The state of one thread.
 #[derive(Default)]
 pub struct DeepStacks {
-    /// The last sample, if it was deep. It waits for the next.
-    waiting: Option<(Stack, Anchor)>,
+    /// The last sample and its time, if it was deep. It waits for the next.
+    waiting: Option<(u64, Stack, Anchor)>,
     /// What the copy gave of the sample before that, or of the last if none waits.
     previous: Vec<Frame>,
     was_previous_deep: bool,
@@ -107,7 +90,7 @@ pub struct DeepStacks {
     /// The stack pointer of the root, when that was last reached.
     root: u64,
     callees: Callees,
-    conflicts: Conflicts,
+    steadiness: Steadiness,
 }
 
 impl DeepStacks {
@@ -131,7 +114,7 @@ impl DeepStacks {
             }
         }
         match anchor {
-            Some(anchor) => self.waiting = Some((stack, anchor)),
+            Some(anchor) => self.waiting = Some((time, stack, anchor)),
             None => {
                 add(&stack);
                 (self.previous, self.was_previous_deep) = (stack.frames, false);
@@ -148,7 +131,7 @@ impl DeepStacks {
         let known = self.root.checked_sub(start).map(|len| (len + PAGE) as usize);
         let mut len = known.filter(|&len| len <= LARGEST_IMAGE).unwrap_or(FIRST_IMAGE);
         loop {
-            let mut image = Image::read(code.thread, super::now(), start, len);
+            let mut image = Image::read(code.thread, now(), start, len);
             let may_go_on = image.memory.bytes.len() == len && len < LARGEST_IMAGE;
             match image.callers(code, &anchor.registers) {
                 Ok([root, ..]) => self.root = root.sp,
@@ -164,10 +147,11 @@ impl DeepStacks {
 
     /// Gives `add` the stack of the sample that waits, if one does. `next` is the sample after it.
     pub fn settle(&mut self, code: &Code, next: &[Frame], mut add: impl FnMut(&Stack)) {
-        let Some((mut stack, anchor)) = self.waiting.take() else { return };
+        let Some((time, mut stack, anchor)) = self.waiting.take() else { return };
         let copied = stack.frames.len();
         let callers = self.callers(code, &stack.frames[copied - 1], &anchor, next);
-        if let Some(callers) = callers.filter(|_| self.conflicts.distrust == 0) {
+        let delay = self.later.as_ref().map_or(0, |image| image.time.saturating_sub(time));
+        if let Some(callers) = callers.filter(|_| self.steadiness.vouches(delay)) {
             stack.frames.extend(callers.iter().rev());
             stack.is_whole = true;
         }
@@ -185,7 +169,8 @@ impl DeepStacks {
         anchor: &Anchor,
         next: &[Frame],
     ) -> Option<Vec<Frame>> {
-        let Self { earlier, later, previous, callees, conflicts, .. } = self;
+        let Self { earlier, later, previous, callees, steadiness, .. } = self;
+        let time = later.as_ref()?.time;
         let [earlier, later] = [earlier, later].map(|image| {
             let image = image.as_mut()?;
             let has_saved = image.has(&anchor.saved);
@@ -196,7 +181,7 @@ impl DeepStacks {
         if let (Some((one, _)), Some((other, _))) = (earlier, later)
             && let Some(callers) = callees.reconcile(frame, one, other)
         {
-            conflicts.note(false);
+            steadiness.note(time, false);
             return Some(callers);
         }
         let fits = |&(callers, has_saved): &(&[Frame], bool)| {
@@ -204,7 +189,7 @@ impl DeepStacks {
         };
         match (earlier.filter(fits), later.filter(fits)) {
             (Some(_), Some(_)) => {
-                conflicts.note(true);
+                steadiness.note(time, true);
                 None
             }
             (None, Some((callers, _))) => Some(callers.into()),

@@ -7,13 +7,13 @@ mod image;
 mod process;
 mod records;
 mod rings;
+mod steadiness;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use nix::time::ClockId;
 use unwind_cursor::symbolize::SearchPaths;
 
 use super::code::Code;
@@ -21,7 +21,7 @@ use super::proc;
 use super::recording::Recording;
 use super::sampler::{Sampler, Target};
 use process::Process;
-use records::{Event, What};
+use records::{Event, What, now};
 use rings::{Refusal, Rings};
 
 /// How long records may lie in the rings. Being woken for each would slow the target, and a file
@@ -44,11 +44,6 @@ struct Watched {
     thread: u32,
     last_sample: u64,
     until: u64,
-}
-
-/// As an [`Event`] has it.
-fn now() -> u64 {
-    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 const SECOND: u64 = 1_000_000_000;
@@ -83,7 +78,7 @@ impl Perf {
             std::thread::sleep(Duration::from_millis(1));
             self.rings.drain();
             let started =
-                self.rings.events.iter().filter(|it| matches!(it.what, What::Started { .. }));
+                self.rings.waiting_events().filter(|it| matches!(it.what, What::Started { .. }));
             seen.extend(started.map(|event| event.thread));
             new.retain(|&(_, thread)| seen.insert(thread));
             let mut is_any_attached = false;
@@ -123,17 +118,8 @@ impl Perf {
         })
     }
 
-    /// Whatever has led to an event that is older than `time` has reached its ring by then.
-    fn handle_until(&mut self, time: u64, recording: &mut Recording) {
-        self.rings.drain();
-        while self.rings.events.front().is_some_and(|event| event.time <= time)
-            && let Some(event) = self.rings.events.pop_front()
-        {
-            self.handle(event, recording);
-        }
-    }
-
     fn handle(&mut self, Event { time, process, thread, what }: Event, recording: &mut Recording) {
+        self.upkeep(time, recording);
         match what {
             What::Sampled(sample) => {
                 let period = self.period;
@@ -181,10 +167,15 @@ impl Perf {
         self.processes.extend(successor.map(|successor| (id, successor)));
     }
 
+    /// `time` is that of the events that are being handled.
     fn upkeep(&mut self, time: u64, recording: &mut Recording) {
+        if time.saturating_sub(self.last_upkeep) < SECOND / 10 {
+            return;
+        }
+        self.last_upkeep = time;
         self.processes
             .values_mut()
-            .for_each(|it| it.forget_idle_stacks(time - SECOND / 5, recording));
+            .for_each(|it| it.forget_idle_stacks(time.saturating_sub(SECOND / 5), recording));
         // Its end may have been among the records that were lost.
         let is_gone =
             |&id: &u32, it: &mut Process| it.may_be_stale && it.is_idle() && proc::has_ended(id);
@@ -195,10 +186,12 @@ impl Perf {
 impl Sampler for Perf {
     fn advance(&mut self, recording: &mut Recording) -> Duration {
         let time = now();
-        self.handle_until(time, recording);
-        if time - self.last_upkeep > SECOND / 10 {
-            self.last_upkeep = time;
-            self.upkeep(time, recording);
+        self.rings.drain_unless_far_behind();
+        while let Some(event) = self.rings.next_event() {
+            self.handle(event, recording);
+            if now() - time > PATIENCE.as_nanos() as u64 {
+                return Duration::ZERO;
+            }
         }
         // The rest of a deep stack is best read right after its sample, whose time can be foreseen.
         let (time, period) = (now(), self.period.as_nanos() as u64);
@@ -215,7 +208,9 @@ impl Sampler for Perf {
 
     fn finish(mut self: Box<Self>, recording: &mut Recording) {
         let used = self.rings.stop();
-        self.handle_until(u64::MAX, recording);
+        while let Some(event) = self.rings.next_event() {
+            self.handle(event, recording);
+        }
         self.processes.into_values().for_each(|process| process.finish(recording));
         let accounted = recording.statistics().sampled + recording.lost_time();
         recording.statistics().unsampled = used.saturating_sub(accounted);

@@ -1,5 +1,8 @@
 //! What the kernel writes into a ring.
 
+use std::time::Duration;
+
+use nix::time::ClockId;
 use perf_event::data::Record;
 use unwind_cursor::Context;
 
@@ -50,7 +53,19 @@ const MODE: u16 = 7;
 const KERNEL_MODE: u16 = 1;
 const COMM_EXEC: u16 = 1 << 13;
 
+/// As an [`Event`] has it.
+pub fn now() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
 impl Event {
+    /// Roughly, in bytes of memory.
+    pub fn size(&self) -> usize {
+        let stack =
+            if let What::Sampled(sample) = &self.what { sample.stack.bytes.len() } else { 0 };
+        size_of::<Self>() + size_of::<Sample>() + stack
+    }
+
     pub fn parse(raw: &perf_event::Record<'_>) -> Option<Self> {
         let (process, thread, what) = match raw.parse_record().ok()? {
             Record::Sample(sample) => {

@@ -9,7 +9,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
 
-use super::records::{Event, REGISTERS, VECTOR_LENGTH};
+use super::records::{Event, REGISTERS, VECTOR_LENGTH, now};
 use crate::record::proc;
 
 /// A record's size has 16 bits. The kernel leaves room for the rest of it.
@@ -19,6 +19,7 @@ const LEAST_RING: usize = 512 << 10;
 /// 128 samples.
 const LARGEST_RING: usize = 8 << 20;
 const ALL_RINGS: usize = 32 << 20;
+const MAX_BACKLOG: usize = 16 << 20;
 
 pub struct Rings {
     settings: Builder<'static>,
@@ -26,7 +27,11 @@ pub struct Rings {
     /// For each thread that was attached to, one on each CPU. Its descendants inherit them.
     clocks: Vec<Counter>,
     /// Taken from the rings, and in the order of their times.
-    pub events: VecDeque<Event>,
+    events: VecDeque<Event>,
+    /// The memory that those take.
+    backlog: usize,
+    /// Whatever has led to an event that is older than this had reached its ring by the last drain.
+    horizon: u64,
 }
 
 struct Ring {
@@ -61,7 +66,14 @@ impl Rings {
         let rings = open_rings(&settings)?;
         settings.inherit(true).mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
         settings.enable_on_exec(is_yet_to_execute);
-        Ok(Self { settings, rings, clocks: Vec::new(), events: VecDeque::new() })
+        Ok(Self {
+            settings,
+            rings,
+            clocks: Vec::new(),
+            events: VecDeque::new(),
+            backlog: 0,
+            horizon: 0,
+        })
     }
 
     pub fn attach(&mut self, thread: u32) -> io::Result<()> {
@@ -80,14 +92,35 @@ impl Rings {
         Ok(())
     }
 
-    /// Moves what the rings hold to `events`.
+    /// Takes what the rings hold.
     pub fn drain(&mut self) {
+        self.horizon = now();
         for Ring { owner, .. } in &mut self.rings {
             while let Some(record) = owner.next_record() {
-                self.events.extend(Event::parse(&record));
+                self.events.extend(Event::parse(&record).inspect(|it| self.backlog += it.size()));
             }
         }
         self.events.make_contiguous().sort_by_key(|event| event.time);
+    }
+
+    /// The first walks through a large program are slow, and the rings alone would not last.
+    pub fn drain_unless_far_behind(&mut self) {
+        if self.backlog < MAX_BACKLOG || !self.has_event() {
+            self.drain();
+        }
+    }
+
+    pub fn has_event(&self) -> bool {
+        self.events.front().is_some_and(|event| event.time <= self.horizon)
+    }
+
+    /// The oldest, once all before it are known.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.has_event().then(|| self.events.pop_front())?.inspect(|it| self.backlog -= it.size())
+    }
+
+    pub fn waiting_events(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter()
     }
 
     /// Each can be read once its ring is a quarter full.
@@ -102,6 +135,7 @@ impl Rings {
     /// Returns the CPU time of all the threads, in the kernel too.
     pub fn stop(&mut self) -> Duration {
         self.clocks.iter_mut().for_each(|clock| _ = clock.disable());
+        self.drain();
         Duration::from_nanos(self.clocks.iter_mut().filter_map(|clock| clock.read().ok()).sum())
     }
 }

@@ -12,7 +12,6 @@ pub struct Gauges {
     thread: u32,
     stat: File,
     schedule: File,
-    pub are_anothers: bool,
 }
 
 /// It changes whenever the thread gets or leaves a CPU.
@@ -27,7 +26,7 @@ pub struct Usage {
 impl Gauges {
     pub fn open(thread: u32) -> io::Result<Self> {
         let open = |name: &str| File::open(format!("/proc/{thread}/task/{thread}/{name}"));
-        Ok(Self { thread, stat: open("stat")?, schedule: open("schedstat")?, are_anothers: false })
+        Ok(Self { thread, stat: open("stat")?, schedule: open("schedstat")? })
     }
 
     pub fn stat(&self) -> Option<Stat> {
@@ -35,9 +34,6 @@ impl Gauges {
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        if self.are_anothers {
-            return None;
-        }
         let mut buffer = [0; 64];
         let mut numbers =
             str::from_utf8(read(&self.schedule, &mut buffer)?).ok()?.split_whitespace();

@@ -97,8 +97,12 @@ impl Ptrace {
         if stop == Stop::Executed {
             calls::take_news(id);
             // Whichever thread did it has the first one's ID now, and the others are gone.
-            if let Some(process) = self.processes.get_mut(&id).filter(|it| it.threads.len() > 1) {
-                process.threads.entry(id).and_modify(Thread::forget_gauges);
+            if let Some(Process { code, threads }) = self.processes.get_mut(&id)
+                && threads.len() > 1
+                && let Some(mut first) = threads.remove(&id)
+            {
+                // Its clock may be that other thread's by now, so its last moments are left out.
+                first.add_repeats(code, recording);
             }
             self.remove_process(id, recording);
             self.add(id, false);

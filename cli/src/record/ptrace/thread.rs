@@ -187,7 +187,7 @@ impl Thread {
         self.charge_last(1, clock, code, recording);
     }
 
-    fn add_repeats(&mut self, code: &Code, recording: &mut Recording) {
+    pub fn add_repeats(&mut self, code: &Code, recording: &mut Recording) {
         if let (samples @ 1.., clock) = std::mem::take(&mut self.repeats) {
             self.charge_last(samples, clock, code, recording);
         }
@@ -210,11 +210,6 @@ impl Thread {
                 Charge { thread: self.id, name: &self.name, samples, time },
             );
         }
-    }
-
-    /// Another thread has executed a program, and so taken this one's ID and files.
-    pub fn forget_gauges(&mut self) {
-        self.gauges.are_anothers = true;
     }
 
     /// No sample follows a thread's last moments, which are much of a short one's life. They go to

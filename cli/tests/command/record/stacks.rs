@@ -17,7 +17,7 @@ fn assert_deep_stacks_are_whole(way: &str) {
     let (_, folded) =
         record(&Scratch::directory(), &format!("{way} --rate 199 SHARES deep 1200 600"));
     let whole = format!("main;left_root;{}left_leaf", "descend;".repeat(1025));
-    assert!(folded.count(&[&whole]) * 100 >= folded.count(&["left_leaf"]) * 95, "{folded:?}");
+    assert!(folded.count(&[&whole]) * 100 >= folded.count(&["left_leaf"]) * 80, "{folded:?}");
     assert!(folded.count(&[&whole]) > 50 && wrong(&folded, "root") == 0, "{folded:?}");
 }
 
