@@ -181,11 +181,8 @@ fn main() {
             }
             _ => check::<Aarch64>(&file, path, "aarch64-linux-gnu-objdump"),
         };
-        // At most 0.1% may be wrong. Each build of a program gives another sample, so this allows two
-        // standard deviations.
-        let expected = calls.times.len() as f64 / 1000.0;
         calls.percent(Verdict::Right) >= least.parse().unwrap()
-            && calls.counts[Verdict::Wrong as usize] as f64 <= expected + 2.0 * expected.sqrt()
+            && calls.percent(Verdict::Wrong) <= 0.1
     };
     let failed: Vec<_> = arguments.as_chunks().0.iter().filter(|it| !meets_targets(it)).collect();
     assert!(failed.is_empty(), "these miss their targets: {failed:?}");

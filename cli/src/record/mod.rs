@@ -16,6 +16,7 @@ mod report;
 mod sampler;
 mod session;
 mod signals;
+mod target;
 mod walk;
 
 use std::ffi::OsString;
@@ -30,9 +31,10 @@ use crate::failure::{self, Failure, Outcome};
 use crate::{search, seconds};
 use program::Program;
 use recording::Recording;
-use sampler::{Sampler, Target};
+use sampler::Sampler;
 use session::Session;
 use signals::Signals;
+use target::Target;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -6,7 +6,7 @@ use unwind_cursor::profile::{Entry, Profile, Statistics};
 use unwind_cursor::symbolize::SearchPaths;
 
 use super::code::Code;
-use super::sampler::Target;
+use super::target::Target;
 use super::walk::Stack;
 
 /// Room for about a million frames that differ from all others in themselves or their callers.

@@ -120,7 +120,7 @@ fn hints(profile: &Profile, statistics: Statistics, clock: Clock) -> impl Iterat
         ),
         (
             hides_kernel && samples > 0 && 20 * unsampled > sampled,
-            format!("{NOT_SAMPLED} is threads that ended within a period, and time in the kernel unless you are root or kernel.perf_event_paranoid=1"),
+            format!("{NOT_SAMPLED} is short threads, or time in the kernel, which takes --ptrace, root or kernel.perf_event_paranoid=1"),
         ),
     ];
     hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint))

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use super::proc;
 use super::recording::Recording;
 use super::report::Progress;
-use super::sampler::{Sampler, Target};
+use super::sampler::Sampler;
 use super::signals::{Request, Signals};
+use super::target::Target;
 
 /// How often the target is looked at, and the progress drawn.
 const INTERVAL: Duration = Duration::from_millis(50);

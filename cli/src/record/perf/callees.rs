@@ -9,11 +9,10 @@ use std::ops::Range;
 use unwind_cursor::{Context, Frame, UnwindCursor};
 
 use crate::record::code::Code;
+use crate::record::memory::Excerpt;
 use crate::record::walk::is_same;
 
 const MAX_CALLS: usize = 4096;
-/// Of each sample. The frames that cover dead ones are those that the thread is busy in.
-const FRAMES_NOTED: usize = 16;
 
 /// By return address. `None` for a call that has entered several.
 #[derive(Default)]
@@ -24,13 +23,31 @@ fn function(code: &Code, frame: &Frame) -> Option<Range<u64>> {
     UnwindCursor::remote(code, &context).proc_info().map(|info| info.range).ok()
 }
 
+/// Where the call goes that returns to `ip`, if its instruction says.
+fn direct_target(code: &Code, ip: u64) -> Option<u64> {
+    let [opcode, last @ ..] =
+        *Excerpt::read(code.thread, ip.checked_sub(5)?, 5).bytes.first_chunk::<5>()?;
+    let word = i32::from_le_bytes(last);
+    // `call`, or `bl`, which counts words from its own address.
+    let distance = match cfg!(target_arch = "x86_64") {
+        true => (opcode == 0xe8).then_some(word),
+        false => (word as u32 >> 26 == 0b10_0101).then_some((word << 6 >> 4) - 4),
+    };
+    Some(ip.wrapping_add_signed(distance?.into()))
+}
+
 impl Callees {
     /// `frames` are from a copy, innermost first.
     pub fn note(&mut self, code: &Code, frames: &[Frame]) {
         if self.0.len() > MAX_CALLS {
             self.0.clear();
         }
-        for pair in frames.windows(2).take(FRAMES_NOTED) {
+        let mut last = None;
+        // A recursion repeats one call thousands of times.
+        let is_new = |pair: &&[Frame]| {
+            last.replace([pair[0].ip, pair[1].ip]) != Some([pair[0].ip, pair[1].ip])
+        };
+        for pair in frames.windows(2).filter(is_new) {
             let known = self.0.entry(pair[1].ip).or_insert_with(|| function(code, &pair[0]));
             known.take_if(|range| !range.contains(&pair[0].lookup_address()));
         }
@@ -47,11 +64,26 @@ impl Callees {
     }
 
     /// The callers on which two walks agree, if one of the two is refuted wherever they differ.
-    pub fn reconcile(&self, frame: &Frame, one: &[Frame], other: &[Frame]) -> Option<Vec<Frame>> {
+    pub fn reconcile(
+        &self,
+        code: &Code,
+        frame: &Frame,
+        one: &[Frame],
+        other: &[Frame],
+    ) -> Option<Vec<Frame>> {
         let mut callers = (one.len() == other.len()).then(|| one.to_vec())?;
         for place in (0..one.len()).rev().filter(|&place| !is_same(&one[place], &other[place])) {
             let callee = callers.get(place + 1).unwrap_or(frame);
-            match [one, other].map(|it| self.refutes(&it[place], callee)) {
+            let calls = [&one[place], &other[place]];
+            let mut are_wrong = calls.map(|caller| self.refutes(caller, callee));
+            // Either alone could be a call to a function that ends in a jump.
+            if are_wrong == [false; 2]
+                && let [Some(one), Some(other)] = calls.map(|it| direct_target(code, it.ip))
+            {
+                let function = function(code, callee)?;
+                are_wrong = [one, other].map(|target| !function.contains(&target));
+            }
+            match are_wrong {
                 [true, false] => callers[place] = other[place],
                 [false, true] => {}
                 _ => return None,

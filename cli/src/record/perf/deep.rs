@@ -179,7 +179,7 @@ impl DeepStacks {
             (!is_belied).then_some((callers, has_saved))
         });
         if let (Some((one, _)), Some((other, _))) = (earlier, later)
-            && let Some(callers) = callees.reconcile(frame, one, other)
+            && let Some(callers) = callees.reconcile(code, frame, one, other)
         {
             steadiness.note(time, false);
             return Some(callers);

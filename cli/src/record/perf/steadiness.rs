@@ -2,6 +2,8 @@
 
 /// In nanoseconds: a reading that follows its sample so soon needs no record to vouch for it.
 const PROMPT: u64 = 3_000_000;
+/// The same where no conflict is on record. A thread's first deep sample is found this late.
+const PROMPT_AT_FIRST: u64 = 10_000_000;
 /// A later one needs so many comparisons in a row without a conflict.
 const STREAK: u32 = 6;
 /// Where conflicts are frequent, nothing is trusted until so many comparisons later.
@@ -36,6 +38,7 @@ impl Steadiness {
 
     /// For a sample whose later image was read after this `delay`.
     pub fn vouches(&self, delay: u64) -> bool {
-        self.penalty == 0 && (delay <= PROMPT || self.streak >= STREAK)
+        let prompt = if self.conflicts == 0 { PROMPT_AT_FIRST } else { PROMPT };
+        self.penalty == 0 && (delay <= prompt || self.streak >= STREAK)
     }
 }

@@ -8,7 +8,7 @@ use unwind_cursor::remote::ProcessError;
 
 use super::calls;
 use crate::record::proc::{self, Stat};
-use crate::record::sampler::Target;
+use crate::record::target::Target;
 
 /// Returns their threads, which go on.
 pub fn seize_family(Target { process, is_child, .. }: Target) -> Result<Vec<u32>, ProcessError> {

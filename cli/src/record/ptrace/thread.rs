@@ -13,7 +13,7 @@ use crate::record::code::Code;
 use crate::record::memory::Standing;
 use crate::record::pace::Pace;
 use crate::record::recording::{Charge, Recording};
-use crate::record::sampler::Target;
+use crate::record::target::Target;
 use crate::record::walk::{Space, Stack, are_same, walk};
 
 /// However deep its stack, a thread waits for our walks for one part in this many of the time.

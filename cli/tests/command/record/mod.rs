@@ -33,15 +33,18 @@ fn record_command(directory: &Scratch, words: &str) -> Command {
 /// Each stack, with its count.
 struct Folded(Vec<(String, u64)>);
 
-/// For a run that must succeed, and by the way that it asks for.
+/// For a run that must succeed, by whichever way is allowed.
 fn record(directory: &Scratch, words: &str) -> (Run, Folded) {
     let run = feed(&mut record_command(directory, &format!("-o out.folded {words}")), b"");
-    assert!(
-        run.status == Some(0) && run.err.starts_with("unwind: wrote out.folded"),
-        "{}",
-        run.err
-    );
+    assert!(run.status == Some(0) && run.err.contains("wrote out.folded"), "{}", run.err);
     (run, Folded::read(directory))
+}
+
+/// For one that must not fall back on another `way`.
+fn record_by(way: &str, directory: &Scratch, words: &str) -> (Run, Folded) {
+    let (run, folded) = record(directory, &format!("{way} {words}"));
+    assert!(!run.err.contains("sampling with"), "{}", run.err);
+    (run, folded)
 }
 
 impl Folded {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use support::fixture::Scratch;
 
-use super::{Folded, PERF, PTRACE, record, record_command, shares};
+use super::{Folded, PERF, PTRACE, record, record_by, record_command, shares};
 use crate::target::{Target, wait_until};
 use crate::{command, feed};
 
@@ -22,7 +22,7 @@ fn assert_true(folded: &Folded, milliseconds: &str, rate: f64) {
 #[test]
 #[ignore = "needs perf events: tests/run"]
 fn real_kernel_perf_events_give_the_shares_of_threads_and_children() {
-    let (run, folded) = record(&Scratch::directory(), &format!("{PERF} SHARES family 1500"));
+    let (run, folded) = record_by(PERF, &Scratch::directory(), "SHARES family 1500");
     assert_true(&folded, &run.out, 997.0);
     assert!(folded.percent(&["main;fifth;spin;inlined_loop"]) > 15.0, "{folded:?}");
 }
@@ -60,7 +60,7 @@ fn attach(way: &str) {
     let (directory, target) =
         (Scratch::directory(), Target::start(Command::new(shares()).args(["endless", "1e6"])));
     let (_, folded) =
-        record(&directory, &format!("{way} -p {} --duration 0.6 --by-thread", target.id()));
+        record_by(way, &directory, &format!("-p {} --duration 0.6 --by-thread", target.id()));
     let main = format!("({});_start;", target.id());
     for parts in [&[&main, "main;half;"][..], &["worker (", ";third;"], &["main;fifth;"]] {
         assert!(folded.percent(parts) > 5.0, "{parts:?}\n{folded:?}");

@@ -2,7 +2,7 @@
 
 use support::fixture::Scratch;
 
-use super::{Folded, PERF, PTRACE, record};
+use super::{Folded, PERF, PTRACE, record_by};
 
 /// Each leaf is only ever called under the root of its own side.
 fn wrong(folded: &Folded, root: &str) -> u64 {
@@ -14,8 +14,7 @@ fn wrong(folded: &Folded, root: &str) -> u64 {
 
 #[track_caller]
 fn assert_deep_stacks_are_whole(way: &str) {
-    let (_, folded) =
-        record(&Scratch::directory(), &format!("{way} --rate 199 SHARES deep 1200 600"));
+    let (_, folded) = record_by(way, &Scratch::directory(), "--rate 199 SHARES deep 1200 600");
     let whole = format!("main;left_root;{}left_leaf", "descend;".repeat(1025));
     assert!(folded.count(&[&whole]) * 100 >= folded.count(&["left_leaf"]) * 80, "{folded:?}");
     assert!(folded.count(&[&whole]) > 50 && wrong(&folded, "root") == 0, "{folded:?}");
@@ -37,11 +36,19 @@ fn real_kernel_ptrace_gives_a_stack_of_a_mebibyte_whole() {
 #[ignore = "needs perf events: tests/run"]
 fn real_kernel_perf_events_cut_a_stack_short_whose_outer_frames_have_changed() {
     for (scene, root) in [("deep 600 0.1", "root"), ("wide 1000", "caller")] {
-        let (_, folded) = record(&Scratch::directory(), &format!("SHARES {scene}"));
+        let (_, folded) = record_by(PERF, &Scratch::directory(), &format!("SHARES {scene}"));
         // A stack that took its outer frames unchecked would be wrong about every other time.
         assert!(folded.count(&["left_leaf"]) > 30, "{folded:?}");
         assert!(wrong(&folded, root) * 10 < folded.count(&["left_leaf"]), "{folded:?}");
     }
+}
+
+#[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_finish_a_stack_that_goes_up_and_down() {
+    let (_, folded) = record_by(PERF, &Scratch::directory(), "--rate 199 SHARES climbs 1000");
+    // Only one sample in sixteen fits the copy.
+    assert!(folded.percent(&["main;climb;"]) > 50.0, "{folded:?}");
 }
 
 fn assert_plugins_have_their_own_names(way: &str) {
@@ -55,7 +62,7 @@ fn assert_plugins_have_their_own_names(way: &str) {
         # This one's file stays.
         ln -s other.so link.so",
     );
-    let (_, folded) = record(&directory, &format!("{way} SHARES plugins 400 ./link.so ./first.so"));
+    let (_, folded) = record_by(way, &directory, "SHARES plugins 400 ./link.so ./first.so");
     assert!((folded.percent(&["main;enter;in_other;spin"]) - 50.0).abs() < 10.0, "{folded:?}");
     // Only root can open a library that has been deleted. Others get its frames without names.
     let of_first =
