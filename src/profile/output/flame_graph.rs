@@ -25,7 +25,12 @@ impl Profile {
     }
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
+    /// The heading of the flame graph.
+    pub fn title(self, title: &'a str) -> Self {
+        Self { title: Some(title), ..self }
+    }
+
     /// As [`Profile::write_flame_graph`] does.
     pub fn write_flame_graph(self, out: impl Write) -> io::Result<()> {
         let (profile, text) = (self.profile, |name: &str| Text(name.as_bytes()).to_string());

@@ -17,6 +17,7 @@ pub struct View<'a> {
     pub(super) is_by_thread: bool,
     pub(super) has_inlined_calls: bool,
     pub(super) has_runtime_frames: bool,
+    #[cfg(feature = "flamegraph")]
     pub(super) title: Option<&'a str>,
 }
 
@@ -28,12 +29,13 @@ impl Profile {
             is_by_thread: false,
             has_inlined_calls: true,
             has_runtime_frames: true,
+            #[cfg(feature = "flamegraph")]
             title: None,
         }
     }
 }
 
-impl<'a> View<'a> {
+impl View<'_> {
     /// Whether each thread's stacks stand on a frame `NAME (ID)` of their own.
     pub fn by_thread(self, is_by_thread: bool) -> Self {
         Self { is_by_thread, ..self }
@@ -48,10 +50,5 @@ impl<'a> View<'a> {
     /// not, a stack begins at `main`, or at the thread's function.
     pub fn runtime_frames(self, are_shown: bool) -> Self {
         Self { has_runtime_frames: are_shown, ..self }
-    }
-
-    /// The heading of the flame graph. Folded stacks have no place for one.
-    pub fn title(self, title: &'a str) -> Self {
-        Self { title: Some(title), ..self }
     }
 }

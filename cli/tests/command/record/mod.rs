@@ -7,6 +7,7 @@ mod runtimes;
 mod shares;
 mod stacks;
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -27,6 +28,16 @@ fn record_command(directory: &Scratch, words: &str) -> Command {
     let mut record = command();
     let word = |word: &str| if word == "SHARES" { shares() } else { word.into() };
     record.arg("record").args(words.split_whitespace().map(word)).current_dir(&directory.0);
+    // A shell's background job ignores these, and so would the program.
+    let heed_keys = || {
+        for signal in [libc::SIGINT, libc::SIGTSTP] {
+            // SAFETY: No handler is installed.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called after a fork.
+    unsafe { record.pre_exec(heed_keys) };
     record
 }
 
