@@ -43,10 +43,17 @@ pub(super) struct Document {
 
 impl Document {
     /// `samples` come before its own. They are encoded one by one, since deep stacks are large.
-    pub fn write(&self, samples: impl Iterator<Item = Sample>, out: impl Write) -> io::Result<()> {
+    pub fn write(
+        mut self,
+        samples: impl Iterator<Item = Sample>,
+        out: impl Write,
+    ) -> io::Result<()> {
         let mut gzip = GzEncoder::new(out, Compression::default());
+        // Messages that follow each other are read as one. These keep the fields in their order.
+        let start =
+            Self { sample_types: std::mem::take(&mut self.sample_types), ..Self::default() };
+        gzip.write_all(&start.encode_to_vec())?;
         for sample in samples {
-            // Messages that follow each other are read as one.
             let part = Self { samples: vec![sample.encode_to_vec()], ..Self::default() };
             gzip.write_all(&part.encode_to_vec())?;
         }
