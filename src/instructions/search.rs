@@ -130,9 +130,40 @@ impl<const WORDS: usize> Bits<WORDS> {
         self.0[(index / 64) as usize % WORDS] >> (index % 64) & 1 == 1
     }
 
+    /// Returns the old value.
     fn replace(&mut self, index: u64, value: bool) -> bool {
-        let old = self.get(index);
-        self.0[(index / 64) as usize % WORDS] ^= u64::from(old != value) << (index % 64);
+        let (old, bit) = (self.get(index), 1 << (index % 64));
+        let word = &mut self.0[(index / 64) as usize % WORDS];
+        // Rust 1.94 and 1.95 miscompile a new word that depends on `old` (rust-lang/rust#158206).
+        *word = if value { *word | bit } else { *word & !bit };
         old
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::x86_64::X86_64;
+
+    struct ToReturn;
+
+    impl Traveller for ToReturn {
+        fn pass(&mut self, _: u64, instruction: &Instruction) -> Verdict {
+            if instruction.flow == Flow::Return { Verdict::Arrived } else { Verdict::GoOn }
+        }
+    }
+
+    fn search_in(bytes: &[u8]) -> Outcome {
+        let bytes = [bytes, &[0xcc; 32]].concat();
+        let read = &|at: u64| Some(u64::from_le_bytes(*bytes.get(at as usize..)?.first_chunk()?));
+        search::<X86_64>(&Code { range: 0..bytes.len() as u64, read }, 0, 100, &mut ToReturn)
+    }
+
+    #[test]
+    fn a_loop_is_followed_once() {
+        // 0: jne 3; ret; 3: jmp 0
+        assert!(search_in(&[0x75, 1, 0xc3, 0xeb, 0xfb]) == Outcome::Arrived(2));
+        // 0: jmp 0
+        assert!(search_in(&[0xeb, 0xfe]) == Outcome::NoWay);
     }
 }
