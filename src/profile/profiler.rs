@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::collector::{Collector, MAX_DEPTH, USUAL_DEPTH};
 use super::rotation::Rotation;
-use super::{Clock, Entry, Profile, Sampler, SamplerBuilder, StartError, Statistics};
+use super::{Clock, Profile, Sampler, SamplerBuilder, StartError, Statistics};
 use crate::symbolize::SearchPaths;
 
 const MAX_STACKS: usize = 1 << 24;
@@ -79,12 +79,7 @@ fn assemble(
     let period = settings.sampler.period();
     let mut profile = Profile::of_time(settings.sampler.clock, period);
     (statistics.dropped, statistics.cut_short) = collector.fill(&mut profile);
-    // A running thread's time since its last sample is always left over, and not worth a frame.
-    if statistics.unsampled > statistics.sampled / 100 + 4 * period {
-        let weight = statistics.unsampled.as_nanos() as u64;
-        profile.add(Entry::without_stack("(not sampled)", weight).count(0));
-    }
-    profile.set_statistics(statistics);
+    profile.add_statistics(statistics);
     // This lets go of the debug information, which is far larger than the profile.
     profile.with_search_paths(SearchPaths::new())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use unwind_cursor::Error;
-use unwind_cursor::profile::{Clock, Entry, Profile, View};
+use unwind_cursor::profile::{Clock, Entry, Profile, Statistics, View};
 use unwind_cursor::remote::{AddressSpace, RemoteModule};
 
 use crate::folded;
@@ -70,9 +70,23 @@ fn merged_profiles_have_the_stacks_of_a_plain_map() {
 }
 
 #[test]
+fn statistics_add_up_and_show_the_time_that_has_no_stack() {
+    let mut profile = Profile::of_time(Clock::Cpu, Duration::from_millis(1));
+    let mut statistics = Statistics::default();
+    (statistics.sampled, statistics.unsampled) = (Duration::from_secs(1), Duration::from_millis(9));
+    profile.add_statistics(statistics);
+    assert_eq!(profile.total(), 0);
+
+    (statistics.lost, statistics.unsampled) = (7, Duration::from_millis(30));
+    profile.add_statistics(statistics);
+    assert_eq!(text(profile.view()), "(lost) 7\n(not sampled) 30\n");
+    assert_eq!(profile.statistics().unwrap().unsampled, Duration::from_millis(39));
+}
+
+#[test]
 fn past_the_limit_light_calls_give_way_and_no_weight_is_lost() {
     let mut profile = Profile::new("events", "count").with_memory_limit(100_000);
-    profile.set_statistics(Default::default());
+    profile.add_statistics(Default::default());
     for number in 0..10_000 {
         add(&mut profile, &format!("main;cold;rare{number};rarer"), 1, number + 2);
         add(&mut profile, if number < 5000 { "main;early" } else { "main;late" }, 3, 1);

@@ -12,8 +12,6 @@ use super::walk::Stack;
 /// Room for about a million frames that differ from all others in themselves or their callers.
 const MEMORY_LIMIT: usize = 48 << 20;
 
-pub const NOT_SAMPLED: &str = "(not sampled)";
-
 pub struct Recording {
     profile: Profile,
     statistics: Statistics,
@@ -85,16 +83,7 @@ impl Recording {
     }
 
     pub fn finish(mut self) -> Profile {
-        let Statistics { lost, sampled, unsampled, .. } = self.statistics;
-        if lost > 0 {
-            let weight = nanoseconds(self.lost_time());
-            self.profile.add(Entry::without_stack("(lost)", weight).count(lost));
-        }
-        // A thread's time since its last sample is always left over, and not worth a frame.
-        if unsampled > sampled / 100 + 4 * self.period {
-            self.profile.add(Entry::without_stack(NOT_SAMPLED, nanoseconds(unsampled)).count(0));
-        }
-        self.profile.set_statistics(self.statistics);
+        self.profile.add_statistics(self.statistics);
         self.profile
     }
 }

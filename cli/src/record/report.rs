@@ -10,7 +10,6 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use unwind_cursor::profile::{Clock, Profile, Statistics};
 
 use super::proc;
-use super::recording::NOT_SAMPLED;
 use crate::failure::{self, path_text};
 use crate::progress::{ERASE_LINE, can_redraw};
 
@@ -99,7 +98,11 @@ fn hottest(profile: &Profile) -> Vec<(&str, u64)> {
 }
 
 /// A cure for whatever spoils over a twentieth of the profile.
-fn hints(profile: &Profile, statistics: Statistics, clock: Clock) -> impl Iterator<Item = String> {
+fn hints(
+    profile: &Profile,
+    statistics: Statistics,
+    clock: Clock,
+) -> impl Iterator<Item = &'static str> {
     let Statistics { samples, lost, cut_short, sampled, unsampled, .. } = statistics;
     let in_unnamed_code = profile.stacks().filter(|stack| {
         let call = stack.calls().next();
@@ -108,19 +111,22 @@ fn hints(profile: &Profile, statistics: Statistics, clock: Clock) -> impl Iterat
     let in_unnamed_code: u64 = in_unnamed_code.map(|stack| stack.count()).sum();
     let hides_kernel = proc::setting("kernel.perf_event_paranoid") == Some(2);
     let hints = [
-        (samples == 0 && clock == Clock::Cpu, "it used almost no CPU time: --wall shows where it waits".into()),
-        (20 * lost > samples, "samples were lost: try a lower --rate".into()),
+        (
+            samples == 0 && clock == Clock::Cpu,
+            "it used almost no CPU time: --wall shows where it waits",
+        ),
+        (20 * lost > samples, "samples were lost: try a lower --rate"),
         (
             20 * cut_short > samples,
-            "stacks were cut short: --ptrace can finish deep ones, and a JVM needs -XX:+PreserveFramePointer".into(),
+            "stacks were cut short: --ptrace can finish deep ones, and a JVM needs -XX:+PreserveFramePointer",
         ),
         (
             20 * in_unnamed_code > samples,
-            "generated code has no names: give node --perf-basic-prof, or a JVM -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit".into(),
+            "generated code has no names: give node --perf-basic-prof, or a JVM -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
         ),
         (
             hides_kernel && samples > 0 && 20 * unsampled > sampled,
-            format!("{NOT_SAMPLED} is short threads, or time in the kernel, which takes --ptrace, root or kernel.perf_event_paranoid=1"),
+            "(not sampled) is short threads, or time in the kernel, which takes --ptrace, root or kernel.perf_event_paranoid=1",
         ),
     ];
     hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint))

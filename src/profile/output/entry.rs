@@ -33,7 +33,7 @@ impl<'a> Entry<'a> {
         Self { frames, ..Self::new(&[], weight) }
     }
 
-    /// Weight that has no stack, and is shown under `name`: say `"(lost)"`.
+    /// Weight that has no stack, and is shown under `name`: say `"(kernel)"`.
     pub fn without_stack(name: &'a str, weight: u64) -> Self {
         Self { root: Some(name), ..Self::new(&[], weight) }
     }

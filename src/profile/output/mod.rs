@@ -95,7 +95,7 @@ impl Profile {
     #[must_use]
     pub fn of_time(clock: Clock, period: Duration) -> Self {
         let quantity = if clock == Clock::Cpu { "cpu" } else { "wall" };
-        let period = u64::try_from(period.as_nanos()).unwrap_or(u64::MAX).max(1);
+        let period = nanoseconds(period).max(1);
         Self { period: Some(period), ..Self::new(quantity, "nanoseconds") }
     }
 
@@ -135,9 +135,21 @@ impl Profile {
         self.statistics.map(|it| Statistics { dropped: it.dropped + self.dropped, ..it })
     }
 
-    /// Says how sampling went. A flame graph shows that, and pprof's format keeps it.
-    pub fn set_statistics(&mut self, statistics: Statistics) {
-        self.statistics = Some(statistics);
+    /// Says how sampling went. A flame graph shows that, and pprof's format keeps it. In a profile
+    /// [of time](Self::of_time), what no stack stands for becomes `(lost)` and `(not sampled)`.
+    pub fn add_statistics(&mut self, statistics: Statistics) {
+        self.statistics = Some(self.statistics.unwrap_or_default().plus(statistics));
+        let (Some(period), Statistics { lost, sampled, unsampled, .. }) = (self.period, statistics)
+        else {
+            return;
+        };
+        if lost > 0 {
+            self.add(Entry::without_stack("(lost)", lost.saturating_mul(period)).count(lost));
+        }
+        // A thread's time since its last sample is always left over, and not worth a frame.
+        if unsampled > sampled / 100 + 4 * Duration::from_nanos(period) {
+            self.add(Entry::without_stack("(not sampled)", nanoseconds(unsampled)).count(0));
+        }
     }
 
     /// Why files were passed over in looking names up, since the last call.
@@ -172,6 +184,10 @@ impl Profile {
         sum.count = sum.count.saturating_add(count);
         sum.weight = sum.weight.saturating_add(weight);
     }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
 }
 
 impl fmt::Debug for Profile {
