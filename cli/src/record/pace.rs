@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-/// How much rest can be saved up, or owed. Work that is slow only once then leaves no gap.
+/// How much rest can be saved up, and how much is owed for work that is slow only once.
 const SLACK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
     rests_until: Option<Instant>,
+    /// The time that the last piece of work and its rest were to take.
+    last_turn: Duration,
 }
 
 impl Pace {
@@ -20,6 +22,8 @@ impl Pace {
     pub fn note(&mut self, start: Instant, parts: u32) {
         let earliest = start.checked_sub(SLACK).unwrap_or(start);
         let from = self.rests_until.map_or(earliest, |end| end.max(earliest));
-        self.rests_until = Some((from + start.elapsed() * parts).min(Instant::now() + SLACK));
+        let turn = start.elapsed() * parts;
+        let longest_rest = std::mem::replace(&mut self.last_turn, turn).max(SLACK);
+        self.rests_until = Some((from + turn).min(Instant::now() + longest_rest));
     }
 }

@@ -2,6 +2,7 @@
 
 mod conduct;
 mod outputs;
+mod pacing;
 #[cfg(target_arch = "x86_64")]
 mod runtimes;
 mod shares;
