@@ -15,7 +15,6 @@ const MEMORY_LIMIT: usize = 48 << 20;
 pub struct Recording {
     profile: Profile,
     statistics: Statistics,
-    period: Duration,
 }
 
 /// Whose stack it is, and what it stands for.
@@ -30,11 +29,7 @@ pub struct Charge<'a> {
 impl Recording {
     pub fn new(Target { clock, period, .. }: Target, search: &SearchPaths) -> Self {
         let profile = Profile::of_time(clock, period).with_search_paths(search.clone());
-        Self {
-            profile: profile.with_memory_limit(MEMORY_LIMIT),
-            statistics: Statistics::default(),
-            period,
-        }
+        Self { profile: profile.with_memory_limit(MEMORY_LIMIT), statistics: Statistics::default() }
     }
 
     pub fn statistics(&mut self) -> &mut Statistics {
@@ -75,11 +70,6 @@ impl Recording {
         if code.reread_generated_code() {
             self.profile.name_generated_code(code.process(), code);
         }
-    }
-
-    /// The time of the samples that were lost.
-    pub fn lost_time(&self) -> Duration {
-        self.period.mul_f64(self.statistics.lost as f64)
     }
 
     pub fn finish(mut self) -> Profile {

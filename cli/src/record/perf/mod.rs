@@ -23,7 +23,7 @@ use super::sampler::Sampler;
 use super::target::Target;
 use process::Process;
 use records::{Event, What, now};
-use rings::{Refusal, Rings};
+use rings::{Refusal, Rings, Totals};
 
 /// How long records may lie in the rings. Being woken for each would slow the target, and a file
 /// must be opened before it is gone.
@@ -208,12 +208,14 @@ impl Sampler for Perf {
     }
 
     fn finish(mut self: Box<Self>, recording: &mut Recording) {
-        let used = self.rings.stop();
+        let Totals { cpu_time, lost } = self.rings.stop();
         while let Some(event) = self.rings.next_event() {
             self.handle(event, recording);
         }
         self.processes.into_values().for_each(|process| process.finish(recording));
-        let accounted = recording.statistics().sampled + recording.lost_time();
-        recording.statistics().unsampled = used.saturating_sub(accounted);
+        let statistics = recording.statistics();
+        statistics.lost = statistics.lost.max(lost);
+        let accounted = statistics.sampled + self.period.mul_f64(statistics.lost as f64);
+        statistics.unsampled = cpu_time.saturating_sub(accounted);
     }
 }

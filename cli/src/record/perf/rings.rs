@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use nix::unistd::{SysconfVar, sysconf};
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
+use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag, Sampler};
 
 use super::records::{Event, REGISTERS, VECTOR_LENGTH, now};
 use crate::record::proc;
@@ -40,6 +40,15 @@ struct Ring {
     owner: Sampler,
 }
 
+/// What all the threads have come to.
+#[derive(Default)]
+pub struct Totals {
+    /// In the kernel too.
+    pub cpu_time: Duration,
+    /// Zero if the kernel does not say.
+    pub lost: u64,
+}
+
 /// Why there are no perf events. It displays with its cure.
 pub struct Refusal(pub io::Error);
 
@@ -62,6 +71,10 @@ impl Rings {
             && settings.clone().sample_regs_user(VECTOR_LENGTH).build().is_ok()
         {
             settings.sample_regs_user(REGISTERS | VECTOR_LENGTH);
+        }
+        // Linux 6.0 has this. A ring tells of its losses only with its next record, which may never come.
+        if settings.clone().read_format(ReadFormat::LOST).build().is_ok() {
+            settings.read_format(ReadFormat::LOST);
         }
         let rings = open_rings(&settings)?;
         settings.inherit(true).mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
@@ -132,11 +145,15 @@ impl Rings {
             .collect()
     }
 
-    /// Returns the CPU time of all the threads, in the kernel too.
-    pub fn stop(&mut self) -> Duration {
+    pub fn stop(&mut self) -> Totals {
         self.clocks.iter_mut().for_each(|clock| _ = clock.disable());
         self.drain();
-        Duration::from_nanos(self.clocks.iter_mut().filter_map(|clock| clock.read().ok()).sum())
+        let mut totals = Totals::default();
+        for reading in self.clocks.iter_mut().filter_map(|clock| clock.read_full().ok()) {
+            totals.cpu_time += Duration::from_nanos(reading.count());
+            totals.lost += reading.lost().unwrap_or(0);
+        }
+        totals
     }
 }
 

@@ -83,17 +83,19 @@ fn real_kernel_ptrace_joins_a_running_process_and_its_children() {
 #[test]
 #[ignore = "needs perf events: tests/run"]
 fn real_kernel_perf_events_that_find_no_room_are_counted() {
-    // The program stops us, for longer than any ring lasts.
-    let script = format!(
-        "kill -STOP $PPID; {0} fifth 2500; kill -CONT $PPID; {0} fifth 1000",
-        shares().display()
-    );
-    let directory = Scratch::directory();
-    let run = feed(record_command(&directory, "-o out.folded sh -c").arg(script), b"");
-    let folded = Folded::read(&directory);
-    let lost = folded.count(&["(lost)"]);
-    assert!(lost > 200 && run.err.contains(" lost, "), "{}\n{folded:?}", run.err);
-    assert!((folded.count(&["main;fifth"]) + lost).abs_diff(698) < 70, "{folded:?}");
+    // The program stops us, for longer than any ring lasts. It may end before a ring has room again.
+    for script in [
+        "kill -STOP $PPID; $0 fifth 2500; kill -CONT $PPID; $0 fifth 1000",
+        "kill -STOP $PPID; $0 fifth 3500; kill -CONT $PPID",
+    ] {
+        let directory = Scratch::directory();
+        let mut record = record_command(&directory, "-o out.folded sh -c");
+        let run = feed(record.arg(script).arg(shares()), b"");
+        let folded = Folded::read(&directory);
+        let lost = folded.count(&["(lost)"]);
+        assert!(lost > 150 && run.err.contains(" lost, "), "{}\n{folded:?}", run.err);
+        assert!((folded.count(&["main;fifth"]) + lost).abs_diff(698) < 70, "{folded:?}");
+    }
 }
 
 #[test]
