@@ -1,4 +1,5 @@
-//! Checks the caller that instructions lead to. A wrong frame is worse than a short stack.
+//! Checks the caller that instructions lead to, and remembers which guesses have passed. A wrong
+//! frame is worse than a short stack.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -26,6 +27,20 @@ pub(crate) fn has_passed(pc: Pc, address: u64) -> bool {
     entry.load(Relaxed) == hash
 }
 
+/// Whether a frame in a call at `pc` has had `address` in its frame record, and been believed.
+pub(super) fn has_record_passed(pc: Pc, address: u64) -> bool {
+    has_passed(pc, !address)
+}
+
+pub(super) fn note_record(pc: Pc, address: u64) {
+    note(pc, !address);
+}
+
+fn note(pc: Pc, address: u64) {
+    let (entry, hash) = entry_for(pc, address);
+    entry.store(hash, Relaxed);
+}
+
 #[inline(always)]
 fn entry_for(pc: Pc, address: u64) -> (&'static AtomicU64, u64) {
     let hash = (pc.address.rotate_left(32) ^ address).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
@@ -48,8 +63,7 @@ fn check<A: Arch>(space: &impl Space, pc: Pc, address: u64) -> bool {
         (Some(Call::Indirect), _) => rule != Rule::NO_CFI,
     };
     if passes {
-        let (entry, hash) = entry_for(pc, address);
-        entry.store(hash, Relaxed);
+        note(pc, address);
     }
     passes
 }

@@ -1,8 +1,8 @@
 //! The ways that are left where CFI is missing. Each says in `found_by` that it was taken.
 
-use super::lookup;
 use super::state::{Caller, State};
 use super::stub::{self, Recognised};
+use super::{credible, lookup};
 use crate::arch::{Arch, Call, Role, Rule};
 use crate::cache::Part;
 use crate::error::Error;
@@ -87,6 +87,13 @@ struct Guess<'a, A: Arch, S> {
 impl<A: Arch, S: Space> Guess<'_, A, S> {
     fn caller(&self) -> Result<Option<(Kind, Caller)>, Error> {
         let pc = self.frame.pc();
+        // The checks below read code, which in another process takes a system call each time.
+        if !pc.is_exact
+            && let Some(caller) = self.caller_by_record()
+            && credible::has_record_passed(pc, caller.ip)
+        {
+            return Ok(Some((Kind::Record, caller)));
+        }
         let frameless = |kind: Kind, pushed: u64| Some((kind, self.frameless_caller(pushed)?));
         if fetch_faulted(self.frame, self.space) {
             return Ok(frameless(Kind::Untouched, 0));
@@ -98,11 +105,20 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
             return Ok(Some(found));
         }
         if !(pc.is_exact && self.seems_frameless()) {
-            self.frame.value(A::FP, self.space)?;
+            let record = self.frame.value(A::FP, self.space)?;
             if let Some(caller) =
                 self.caller_by_record().filter(|caller| self.is_believable(*caller))
             {
+                if !pc.is_exact {
+                    credible::note_record(pc, caller.ip);
+                }
                 return Ok(Some((Kind::Record, caller)));
+            }
+            // With more of the stack, the chain may go on.
+            if !pc.is_exact
+                && let Err(end @ Error::EndOfCopy(_)) = self.space.read(record.wrapping_add(8))
+            {
+                return Err(end);
             }
         }
         Ok(if pc.is_exact { frameless(Kind::Leaf, 0) } else { None })

@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use unwind_cursor::remote::{AddressSpace, Process, Remote, RemoteModule};
+use unwind_cursor::remote::{AddressSpace, Process, Remote, RemoteModule, Snapshot};
 use unwind_cursor::{Context, Error, FoundBy, Frame, UnwindCursor, native};
 
 use super::code::Code;
+use super::memory::Excerpt;
 
 /// What 8 MiB of the smallest frames come to.
 pub const MAX_FRAMES: usize = 1 << 19;
@@ -36,20 +37,34 @@ impl<'a, R: ReadStack> Space<'a, R> {
     }
 }
 
+/// A walk that needs more of the stack than `copy` has ends with [`Error::EndOfCopy`].
+pub fn cursor_in<'a>(
+    copy: &'a Excerpt,
+    code: &'a Code,
+    context: &Context,
+) -> Cursor<'a, impl ReadStack + use<'a>> {
+    let stack = Snapshot::new(copy.address, &copy.bytes, &[]);
+    let read_stack = move |address: u64, buffer: &mut [u8]| stack.read(address, buffer);
+    Space { code, read_stack }.cursor(context)
+}
+
 /// Walks as far as it can, and leaves `cursor` at the last frame. Also returns what stopped it.
 pub fn walk<R: ReadStack>(cursor: &mut Cursor<'_, R>) -> (Stack, Option<Error>) {
     let mut frames = Vec::with_capacity(64);
     loop {
         frames.push(cursor.frame());
-        match cursor.step() {
+        match step(cursor) {
             Ok(true) if frames.len() < MAX_FRAMES => {}
             Ok(has_more) => return (Stack { frames, is_whole: !has_more }, None),
-            Err(error) if is_root(cursor, error) => {
-                return (Stack { frames, is_whole: true }, None);
-            }
             Err(error) => return (Stack { frames, is_whole: false }, Some(error)),
         }
     }
+}
+
+/// As the cursor's own, but it knows more kinds of root.
+#[inline]
+pub fn step<R: ReadStack>(cursor: &mut Cursor<'_, R>) -> Result<bool, Error> {
+    cursor.step().or_else(|error| if is_root(cursor, error) { Ok(false) } else { Err(error) })
 }
 
 /// Go and some fiber libraries end a stack with a zero, and have no CFI to say so.

@@ -13,10 +13,23 @@ use crate::record::memory::Excerpt;
 use crate::record::walk::is_same;
 
 const MAX_CALLS: usize = 4096;
+/// A program that keeps step with the samples can hide a call from about so many in a row.
+const RECENT_SAMPLES: u64 = 50;
 
-/// By return address. `None` for a call that has entered several.
 #[derive(Default)]
-pub struct Callees(HashMap<u64, Option<Range<u64>>>);
+pub struct Callees {
+    /// By return address.
+    calls: HashMap<u64, Callee>,
+    /// How many have been noted.
+    samples: u64,
+}
+
+struct Callee {
+    /// `None` for a call that has entered several.
+    function: Option<Range<u64>>,
+    /// The last sample that was in the call.
+    sample: u64,
+}
 
 fn function(code: &Code, frame: &Frame) -> Option<Range<u64>> {
     let context: Context = Context::at_instruction(frame.lookup_address(), frame.sp);
@@ -39,28 +52,42 @@ fn direct_target(code: &Code, ip: u64) -> Option<u64> {
 impl Callees {
     /// `frames` are from a copy, innermost first.
     pub fn note(&mut self, code: &Code, frames: &[Frame]) {
-        if self.0.len() > MAX_CALLS {
-            self.0.clear();
+        if self.calls.len() > MAX_CALLS {
+            self.calls.clear();
         }
+        self.samples += 1;
         let mut last = None;
         // A recursion repeats one call thousands of times.
         let is_new = |pair: &&[Frame]| {
             last.replace([pair[0].ip, pair[1].ip]) != Some([pair[0].ip, pair[1].ip])
         };
         for pair in frames.windows(2).filter(is_new) {
-            let known = self.0.entry(pair[1].ip).or_insert_with(|| function(code, &pair[0]));
-            known.take_if(|range| !range.contains(&pair[0].lookup_address()));
+            let first = || Callee { function: function(code, &pair[0]), sample: 0 };
+            let known = self.calls.entry(pair[1].ip).or_insert_with(first);
+            known.function.take_if(|range| !range.contains(&pair[0].lookup_address()));
+            known.sample = self.samples;
         }
     }
 
-    fn refutes(&self, caller: &Frame, callee: &Frame) -> bool {
-        matches!(self.0.get(&caller.ip), Some(Some(range)) if !range.contains(&callee.lookup_address()))
+    /// The last sample in the call, if that has only ever entered another function.
+    fn refutation(&self, caller: &Frame, callee: &Frame) -> Option<u64> {
+        let Callee { function, sample } = self.calls.get(&caller.ip)?;
+        (!function.as_ref()?.contains(&callee.lookup_address())).then_some(*sample)
     }
 
     /// Here and below, `callers` are those of `frame`, outermost first.
+    fn last_refutation(&self, frame: &Frame, callers: &[Frame]) -> Option<u64> {
+        let calls = callers.iter().zip(callers.iter().skip(1).chain([frame]));
+        calls.filter_map(|(caller, callee)| self.refutation(caller, callee)).max()
+    }
+
     pub fn refutes_any(&self, frame: &Frame, callers: &[Frame]) -> bool {
-        let mut calls = callers.iter().zip(callers.iter().skip(1).chain([frame]));
-        calls.any(|(caller, callee)| self.refutes(caller, callee))
+        self.last_refutation(frame, callers).is_some()
+    }
+
+    /// After a while, the call may well have gone on to another function, by a pointer or a jump.
+    pub fn has_just_refuted(&self, frame: &Frame, callers: &[Frame]) -> bool {
+        self.last_refutation(frame, callers).is_some_and(|it| self.samples - it < RECENT_SAMPLES)
     }
 
     /// The callers on which two walks agree, if one of the two is refuted wherever they differ.
@@ -75,7 +102,7 @@ impl Callees {
         for place in (0..one.len()).rev().filter(|&place| !is_same(&one[place], &other[place])) {
             let callee = callers.get(place + 1).unwrap_or(frame);
             let calls = [&one[place], &other[place]];
-            let mut are_wrong = calls.map(|caller| self.refutes(caller, callee));
+            let mut are_wrong = calls.map(|caller| self.refutation(caller, callee).is_some());
             // Either alone could be a call to a function that ends in a jump.
             if are_wrong == [false; 2]
                 && let [Some(one), Some(other)] = calls.map(|it| direct_target(code, it.ip))

@@ -11,10 +11,11 @@
 //!
 //! An image gives the anchor's callers if they lead to the root, and if neither of the other
 //! samples belies them. They are taken if both images give the same, but for calls that are known
-//! to be wrong. Or they are taken from the only image that *fits*: it has the anchor's saved
-//! registers as the copy has them, and no call that is known to be wrong.
+//! to be wrong, and no recent sample refutes them. Or they are taken from the only image that
+//! *fits*: it has the anchor's saved registers as the copy has them, and no call that is known to be
+//! wrong.
 
-use unwind_cursor::remote::{AddressSpace, Snapshot};
+use unwind_cursor::remote::AddressSpace;
 use unwind_cursor::{Context, Error, Frame, Location, native};
 
 use super::callees::{Callees, belies};
@@ -23,7 +24,7 @@ use super::records::now;
 use super::steadiness::Steadiness;
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
-use crate::record::walk::{Cursor, ReadStack, Space, Stack, walk};
+use crate::record::walk::{Cursor, ReadStack, Stack, cursor_in, walk};
 
 const FIRST_IMAGE: usize = 256 << 10;
 const LARGEST_IMAGE: usize = 16 << 20;
@@ -44,9 +45,7 @@ struct Anchor {
 
 impl Copied {
     pub fn walk(code: &Code, context: &Context, copy: &Excerpt) -> Self {
-        let stack = Snapshot::new(copy.address, &copy.bytes, &[]);
-        let read_stack = |address: u64, buffer: &mut [u8]| stack.read(address, buffer);
-        let mut cursor = Space { code, read_stack }.cursor(context);
+        let mut cursor = cursor_in(copy, code, context);
         let (stack, error) = walk(&mut cursor);
         Self {
             stack,
@@ -182,7 +181,8 @@ impl DeepStacks {
             && let Some(callers) = callees.reconcile(code, frame, one, other)
         {
             steadiness.note(time, false);
-            return Some(callers);
+            // Both may have been read after the anchor had returned.
+            return (!callees.has_just_refuted(frame, &callers)).then_some(callers);
         }
         let fits = |&(callers, has_saved): &(&[Frame], bool)| {
             has_saved && !callees.refutes_any(frame, callers)

@@ -1,11 +1,10 @@
 //! A thread's whole stack, read while the thread runs.
 
-use unwind_cursor::remote::{AddressSpace, Snapshot};
 use unwind_cursor::{Context, Error, Frame};
 
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
-use crate::record::walk::{MAX_FRAMES, Space, is_same};
+use crate::record::walk::{MAX_FRAMES, cursor_in, is_same, step};
 
 pub struct Image {
     /// When the reading began.
@@ -28,12 +27,10 @@ impl Image {
 
     /// The callers of `frame`, outermost first, if they lead to the root.
     pub fn callers(&mut self, code: &Code, frame: &Context) -> Result<&[Frame], Error> {
-        let stack = Snapshot::new(self.memory.address, &self.memory.bytes, &[]);
-        let read_stack = |address: u64, buffer: &mut [u8]| stack.read(address, buffer);
-        let (mut cursor, mut new) = (Space { code, read_stack }.cursor(frame), Vec::new());
+        let (mut cursor, mut new) = (cursor_in(&self.memory, code, frame), Vec::new());
         let mut shared = self.walked.len();
         loop {
-            if !cursor.step()? {
+            if !step(&mut cursor)? {
                 shared = 0;
                 break;
             }

@@ -1,4 +1,4 @@
-//! A real node, JVM and Go.
+//! A real node and JVM.
 
 use support::fixture::Scratch;
 
@@ -41,25 +41,4 @@ fn real_kernel_a_jvms_methods_are_named_by_the_map_that_it_leaves() {
     directory.run("javac Hot.java");
     let options = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
     assert_named(&directory, &format!("java {options} Hot"), &["JavaMain", "Hot.hotLoop("]);
-}
-
-#[test]
-#[ignore = "needs ptrace and golang-go: tests/run"]
-fn real_kernel_a_goroutine_is_walked_to_its_root_with_or_without_tables() {
-    let directory = Scratch::directory();
-    let source = "package main
-        var sink int
-        //go:noinline
-        func descend(depth int) { if depth > 0 { descend(depth - 1) } else { for i := 0; i < 1e5; i++ { sink += i } }; sink++ }
-        func main() { for i := 0; i < 3000; i++ { descend(20) } }";
-    std::fs::write(directory.0.join("hot.go"), source).unwrap();
-    directory.run(
-        "export GOCACHE=$PWD/cache; go build hot.go; go build -ldflags='-s -w' -o bare hot.go",
-    );
-    for (program, root) in [("./hot", "runtime.goexit"), ("./bare", "bare+0x")] {
-        let (_, folded) = record(&directory, program);
-        let is_whole = |stack: &str| stack.starts_with(root) && stack.split(';').count() >= 22;
-        let whole: u64 = folded.0.iter().filter(|line| is_whole(&line.0)).map(|line| line.1).sum();
-        assert!(whole * 10 > folded.count(&[]) * 8, "{folded:?}");
-    }
 }

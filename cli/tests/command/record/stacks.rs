@@ -51,6 +51,27 @@ fn real_kernel_perf_events_finish_a_stack_that_goes_up_and_down() {
     assert!(folded.percent(&["main;climb;"]) > 50.0, "{folded:?}");
 }
 
+#[test]
+#[ignore = "needs perf events and golang-go: tests/run"]
+fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
+    let directory = Scratch::directory();
+    directory.run(
+        "export GOCACHE=$PWD/cache
+        go build -o whole $FIXTURES/descend.go
+        go build -ldflags='-s -w' -o bare $FIXTURES/descend.go",
+    );
+    // The deeper stack does not fit the copy.
+    for depth in [20, 4000] {
+        for (program, root) in [("./whole", "runtime.goexit"), ("./bare", "bare+0x")] {
+            let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
+            let is_whole =
+                |stack: &str| stack.starts_with(root) && stack.split(';').count() > depth;
+            let whole: u64 = folded.0.iter().filter(|it| is_whole(&it.0)).map(|it| it.1).sum();
+            assert!(whole * 2 > folded.count(&[]), "{program} {depth}\n{folded:?}");
+        }
+    }
+}
+
 fn assert_plugins_have_their_own_names(way: &str) {
     let directory = Scratch::directory();
     directory.run(
