@@ -58,7 +58,7 @@ fn check<A: Arch>(space: &impl Space, pc: Pc, address: u64) -> bool {
         (None, _) => false,
         (Some(Call::Direct(entry)), _) if !may_lead_to::<A>(space, entry, pc) => false,
         // Only in generated code is it usual that nothing is known of the way on.
-        (Some(_), Rule::NO_CFI) if !is_in_module() => return space.is_executable(address),
+        (Some(_), Rule::NO_CFI) if !is_in_module() => space.is_executable(address),
         (Some(Call::Direct(_)), _) => true,
         (Some(Call::Indirect), _) => rule != Rule::NO_CFI,
     };

@@ -12,8 +12,9 @@ use unwind_cursor::Error;
 use unwind_cursor::remote::{AddressSpace, Process, RemoteModule};
 use unwind_cursor::symbolize::{Binary, SearchPaths};
 
-use super::memory::{self, Excerpt};
+use super::memory::Excerpt;
 use super::pace::Pace;
+use super::pages::Pages;
 use super::proc::{self, Mapping};
 
 /// Reading a process's maps holds up its own `mmap` calls, so it takes one part in this many.
@@ -32,7 +33,10 @@ pub struct Code {
     listing: Pace,
     /// For the regions without a module: it knows generated code, and files that are out of reach.
     live: Option<Process>,
+    /// The modules of `live` whose files could not be opened.
+    out_of_reach: Vec<RemoteModule>,
     rereading: Pace,
+    pages: Pages,
     has_met_generated_code: Cell<bool>,
     has_met_unknown_code: Cell<bool>,
 }
@@ -47,7 +51,8 @@ struct Region {
 
 impl Code {
     pub fn new(process: u32, search: &SearchPaths) -> Self {
-        let (regions, generation, listing, live, rereading) = Default::default();
+        let (regions, generation, listing, live, out_of_reach, rereading, pages) =
+            Default::default();
         let [has_met_generated_code, has_met_unknown_code] = Default::default();
         Self {
             process,
@@ -57,7 +62,9 @@ impl Code {
             generation,
             listing,
             live,
+            out_of_reach,
             rereading,
+            pages,
             has_met_generated_code,
             has_met_unknown_code,
         }
@@ -133,6 +140,8 @@ impl Code {
         if !self.reread_generated_code() {
             self.live = Process::open_with(self.process, &self.search).ok();
         }
+        let modules = self.live.iter().flat_map(Process::modules);
+        self.out_of_reach = modules.filter(|module| module.binary().is_err()).cloned().collect();
         then(self);
         self.rereading.note(start, PARTS);
         true
@@ -193,11 +202,9 @@ impl AddressSpace for Code {
         let is_wanted = match self.region_at(address) {
             Some(region) => region.module.is_none(),
             // The tables of a file that is out of reach.
-            None => self.live.as_ref().is_some_and(|live| {
-                live.modules().iter().any(|it| it.contains(address) && it.binary().is_err())
-            }),
+            None => self.out_of_reach.iter().any(|module| module.contains(address)),
         };
-        let is_read = is_wanted && memory::read(self.thread, address, buffer) == buffer.len();
+        let is_read = is_wanted && self.pages.read(self.thread, address, buffer).is_some();
         if is_read { Ok(()) } else { Err(Error::UnreadableMemory(address)) }
     }
 

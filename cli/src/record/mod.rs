@@ -7,6 +7,7 @@ mod code;
 mod memory;
 mod output;
 mod pace;
+mod pages;
 mod perf;
 mod proc;
 mod program;

@@ -170,7 +170,9 @@ impl Thread {
         let read_stack = |address: u64, buffer: &mut [u8]| memory.read(address, buffer);
         let walk = |code: &Code| walk(&mut Space { code, read_stack }.cursor(context)).0;
         let mut stack = walk(code);
-        if code.has_met_unknown_code() {
+        // A guess may try any word as an address, on its way to a sound stack.
+        let is_sound = || stack.is_whole && stack.frames.iter().all(|frame| code.holds(frame.ip));
+        if code.has_met_unknown_code() && !is_sound() {
             code.list();
             stack = walk(code);
             code.has_met_unknown_code();

@@ -9,7 +9,7 @@ fn assert_named(directory: &Scratch, command: &str, calls: &[&str]) {
     for way in [PERF, PTRACE] {
         let (_, folded) = record(directory, &format!("{way} {command}"));
         directory.run("rm /tmp/perf-$(cat id).map");
-        assert!(folded.count(calls) > 100 && folded.percent(&["(cut short)"]) < 15.0, "{folded:?}");
+        assert!(folded.count(calls) > 100 && folded.percent(&["(cut short)"]) < 5.0, "{folded:?}");
     }
 }
 
