@@ -167,8 +167,11 @@ impl<A: Arch> Path<A> {
     /// The shape at the start, if the function can return here.
     #[inline(never)]
     pub fn shape_by_return(&self) -> Option<Shape<A>> {
-        // Otherwise the way has pushed the address to which it returns.
-        self.shape_under(self.sp.plus(pushed_by_call::<A>())).filter(|_| self.sp == self.peak)
+        // The way has pushed the address to which it returns.
+        if self.sp != self.peak {
+            return None;
+        }
+        self.shape_under(self.sp.plus(pushed_by_call::<A>()))
     }
 
     fn shape_under(&self, cfa: Place) -> Option<Shape<A>> {

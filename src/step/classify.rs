@@ -17,19 +17,30 @@ pub(crate) struct Rules {
     pub are_final: bool,
 }
 
-/// Each of the two takes much stack, so neither calls the other.
+/// Each of the three takes much stack, so none calls another.
 #[inline(always)]
 pub(crate) fn classify<A: Arch, S: Space>(space: &S, pc: Pc) -> Rules {
-    by_tables::<A, S>(space, pc).unwrap_or_else(|| by_instructions::<A, S>(space, pc))
+    let in_tables = by_tables::<A, S>(space, pc);
+    by_stubs::<A, S>(space, pc, &in_tables).unwrap_or_else(|| by_instructions::<A, S>(space, pc))
+}
+
+/// What the tables say of an address.
+struct InTables {
+    rules: Result<(Rule, Rule), Error>,
+    may_be_planted: bool,
 }
 
 #[inline(never)]
-fn by_tables<A: Arch, S: Space>(space: &S, pc: Pc) -> Option<Rules> {
-    let address = pc.instruction();
+fn by_tables<A: Arch, S: Space>(space: &S, pc: Pc) -> InTables {
     let mut may_be_planted = true;
-    let from_cfi = space
-        .with_table(address, |table| read_table::<A, S>(table, pc, space, &mut may_be_planted));
+    let read = |table: &Table<'_>| read_table::<A, S>(table, pc, space, &mut may_be_planted);
+    InTables { rules: space.with_table(pc.instruction(), read), may_be_planted }
+}
 
+/// Gives the tables' answer unless the code is known better. `None` if neither knows it.
+#[inline(never)]
+fn by_stubs<A: Arch, S: Space>(space: &S, pc: Pc, in_tables: &InTables) -> Option<Rules> {
+    let InTables { rules: from_cfi, may_be_planted } = *in_tables;
     // The kernel and `makecontext` plant return addresses that follow no call. The byte before one
     // is padding or the end of a stranger, so the CFI found there says nothing.
     let planted = if may_be_planted { stub::recognise::<A>(space, pc) } else { None };
@@ -42,7 +53,7 @@ fn by_tables<A: Arch, S: Space>(space: &S, pc: Pc) -> Option<Rules> {
             special(Rule::OUTERMOST)
         }
         (_, Ok(rules)) => rules,
-        (_, Err(Error::NoUnwindInfo(_))) if space.is_entry_point(address) => {
+        (_, Err(Error::NoUnwindInfo(_))) if space.is_entry_point(pc.instruction()) => {
             special(Rule::OUTERMOST)
         }
         // Its jump to the loader only looks like a tail call.

@@ -10,8 +10,8 @@ use crate::instructions::callee;
 use crate::pc::Pc;
 use crate::space::Space;
 
-/// Hashes of the pairs that have passed. The verdict depends only on the code at the two addresses.
-/// If other code comes to have just those, in any space, one check is skipped.
+/// Hashes of the pairs that have passed. If other code comes to have just those two addresses, in
+/// any space, one check is skipped.
 static PASSED: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
 /// Whether a frame at `pc` could return to `address`.

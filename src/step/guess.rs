@@ -12,6 +12,8 @@ use crate::space::Space;
 
 /// How far from its start a function is searched for the set-up of a frame record, in bytes.
 const FRAMELESS_REACH: u64 = 512;
+/// A frame pointer that is further above the stack pointer is likely to be something else.
+const LARGEST_LIKELY_FRAME: u64 = 1 << 20;
 
 /// What a frame without CFI seems to be.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,7 +107,7 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
             return Ok(Some(found));
         }
         if !(pc.is_exact && self.seems_frameless()) {
-            let record = self.frame.value(A::FP, self.space)?;
+            self.frame.value(A::FP, self.space)?;
             if let Some(caller) =
                 self.caller_by_record().filter(|caller| self.is_believable(*caller))
             {
@@ -116,7 +118,9 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
             }
             // With more of the stack, the chain may go on.
             if !pc.is_exact
-                && let Err(end @ Error::EndOfCopy(_)) = self.space.read(record.wrapping_add(8))
+                && let Some(slot) = self.slot_in_record()
+                && slot.wrapping_sub(self.frame.sp()) < LARGEST_LIKELY_FRAME
+                && let Err(end @ Error::EndOfCopy(_)) = self.space.read(slot)
             {
                 return Err(end);
             }
@@ -189,11 +193,15 @@ impl<A: Arch, S: Space> Guess<'_, A, S> {
 
     /// `(ip, sp) = (*(fp + 8), fp + 16)`
     fn caller_by_record(&self) -> Option<Caller> {
-        let record = self.frame.value(A::FP, self.space).ok()?;
-        let ip_slot =
-            record.checked_add(8).filter(|slot| record >= self.frame.sp() && slot % 8 == 0)?;
+        let ip_slot = self.slot_in_record()?;
         let ip = self.space.read(ip_slot).ok()? & self.space.address_mask();
         Some(Caller { ip, ip_slot, sp: ip_slot.wrapping_add(8) })
+    }
+
+    /// That of the return address, if the frame pointer can be the address of a record.
+    fn slot_in_record(&self) -> Option<u64> {
+        let record = self.frame.value(A::FP, self.space).ok()?;
+        record.checked_add(8).filter(|slot| record >= self.frame.sp() && slot % 8 == 0)
     }
 }
 

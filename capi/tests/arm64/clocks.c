@@ -3,6 +3,7 @@
 #define UNW_LOCAL_ONLY
 #include "callers.h"
 
+#include <sys/auxv.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -13,6 +14,7 @@ static unw_word_t callers[DEPTH];
 static void (*read_clock)(void);
 /* Whether the call had returned, and whether it had when the signal came. */
 static volatile int has_returned, came_after;
+static volatile int in_vdso;
 
 static void walk(int signal, siginfo_t *info, void *context) {
     void *ips[64];
@@ -20,6 +22,7 @@ static void walk(int signal, siginfo_t *info, void *context) {
     CHECK(has_all_callers((unw_word_t *)ips, unw_backtrace(ips, 64), callers));
     CHECK(unw_init_local2(&cursor, context, UNW_INIT_SIGNAL_FRAME) == 0 && cursor_finds_callers(&cursor, callers));
     came_after = has_returned;
+    in_vdso += ((ucontext_t *)context)->uc_mcontext.pc - getauxval(AT_SYSINFO_EHDR) < 4096;
 }
 
 /* The tracer lets each round get one instruction further before its signal. */
@@ -41,16 +44,17 @@ static void check_each_instruction(void (*call)(void)) {
         CHECK(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0);
         read_clock = call;
         descend(callers, DEPTH - 1, run_rounds);
+        CHECK(in_vdso >= 10);
         _exit(0);
     }
-    int status, round = 0;
-    for (; waitpid(child, &status, 0) == child && WIFSTOPPED(status); round++) {
+    int status = -1;
+    for (int round = 0; waitpid(child, &status, 0) == child && WIFSTOPPED(status); round++) {
         CHECK(WSTOPSIG(status) == SIGSTOP);
         for (int step = 0; step <= round; step++)
             CHECK(ptrace(PTRACE_SINGLESTEP, child, 0, 0) == 0 && waitpid(child, &status, 0) == child);
         CHECK(ptrace(PTRACE_CONT, child, 0, SIGUSR1) == 0);
     }
-    CHECK(status == 0 && round > 20);
+    CHECK(status == 0);
 }
 
 static struct timeval value;

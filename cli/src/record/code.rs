@@ -140,8 +140,10 @@ impl Code {
         if !self.reread_generated_code() {
             self.live = Process::open_with(self.process, &self.search).ok();
         }
-        let modules = self.live.iter().flat_map(Process::modules);
-        self.out_of_reach = modules.filter(|module| module.binary().is_err()).cloned().collect();
+        let unopened =
+            self.regions.iter().filter(|(_, it)| it.module.is_none() && it.mapping.inode != 0);
+        let in_live = |(&start, _): (&u64, _)| self.live.as_ref()?.module_at(start);
+        self.out_of_reach = unopened.filter_map(in_live).collect();
         then(self);
         self.rereading.note(start, PARTS);
         true

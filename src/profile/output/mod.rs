@@ -132,11 +132,15 @@ impl Profile {
 
     /// How sampling went, if a [`Profiler`](super::Profiler) made this or somebody has said.
     pub fn statistics(&self) -> Option<Statistics> {
-        self.statistics.map(|it| Statistics { dropped: it.dropped + self.dropped, ..it })
+        self.statistics
+            .map(|it| Statistics { dropped: it.dropped.saturating_add(self.dropped), ..it })
     }
 
-    /// Says how sampling went. A flame graph shows that, and pprof's format keeps it. In a profile
-    /// [of time](Self::of_time), what no stack stands for becomes `(lost)` and `(not sampled)`.
+    /// Adds to the account of how sampling went, so give each stretch of time once. A flame graph
+    /// shows the sums, and pprof's format keeps them.
+    ///
+    /// A profile [of time](Self::of_time) also gets a period of `(lost)` for each lost sample, and
+    /// `(not sampled)` if this call's `unsampled` is over 1% of its `sampled` plus four periods.
     pub fn add_statistics(&mut self, statistics: Statistics) {
         self.statistics = Some(self.statistics.unwrap_or_default().plus(statistics));
         let (Some(period), Statistics { lost, sampled, unsampled, .. }) = (self.period, statistics)

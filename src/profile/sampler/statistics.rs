@@ -17,9 +17,9 @@ pub struct Statistics {
     pub cut_short: u64,
     /// The sum of the samples' weights.
     pub sampled: Duration,
-    /// The time that no sample stands for: that of threads which block the signal or live for less
-    /// than a period. For wall time it is a lower bound, since a thread that was never seen counts
-    /// only with its CPU time.
+    /// The time that no sample stands for, not even a lost one: that of threads which block the
+    /// signal or live for less than a period. For wall time it is a lower bound, since a thread that
+    /// was never seen counts only with its CPU time.
     pub unsampled: Duration,
     /// The time spent in the signal handler, without the delivery of the signals.
     pub in_handler: Duration,

@@ -27,13 +27,22 @@ pub struct Callees {
 struct Callee {
     /// `None` for a call that has entered several.
     function: Option<Range<u64>>,
-    /// The last sample that was in the call.
+    /// The last sample that was in the call, and the caller's stack pointer there.
     sample: u64,
+    sp: u64,
 }
 
 fn function(code: &Code, frame: &Frame) -> Option<Range<u64>> {
     let context: Context = Context::at_instruction(frame.lookup_address(), frame.sp);
     UnwindCursor::remote(code, &context).proc_info().map(|info| info.range).ok()
+}
+
+/// Each of `callers`, outermost first, with its callee. The last one's is `frame`.
+fn calls<'a>(
+    frame: &'a Frame,
+    callers: &'a [Frame],
+) -> impl Iterator<Item = (&'a Frame, &'a Frame)> {
+    callers.iter().zip(callers.iter().skip(1).chain([frame]))
 }
 
 /// Where the call goes that returns to `ip`, if its instruction says.
@@ -62,32 +71,30 @@ impl Callees {
             last.replace([pair[0].ip, pair[1].ip]) != Some([pair[0].ip, pair[1].ip])
         };
         for pair in frames.windows(2).filter(is_new) {
-            let first = || Callee { function: function(code, &pair[0]), sample: 0 };
+            let first = || Callee { function: function(code, &pair[0]), sample: 0, sp: 0 };
             let known = self.calls.entry(pair[1].ip).or_insert_with(first);
             known.function.take_if(|range| !range.contains(&pair[0].lookup_address()));
-            known.sample = self.samples;
+            (known.sample, known.sp) = (self.samples, pair[1].sp);
         }
     }
 
-    /// The last sample in the call, if that has only ever entered another function.
-    fn refutation(&self, caller: &Frame, callee: &Frame) -> Option<u64> {
-        let Callee { function, sample } = self.calls.get(&caller.ip)?;
-        (!function.as_ref()?.contains(&callee.lookup_address())).then_some(*sample)
+    /// What is known of the call, if it has only ever entered another function.
+    fn refutation(&self, caller: &Frame, callee: &Frame) -> Option<&Callee> {
+        let known = self.calls.get(&caller.ip)?;
+        (!known.function.as_ref()?.contains(&callee.lookup_address())).then_some(known)
     }
 
     /// Here and below, `callers` are those of `frame`, outermost first.
-    fn last_refutation(&self, frame: &Frame, callers: &[Frame]) -> Option<u64> {
-        let calls = callers.iter().zip(callers.iter().skip(1).chain([frame]));
-        calls.filter_map(|(caller, callee)| self.refutation(caller, callee)).max()
-    }
-
     pub fn refutes_any(&self, frame: &Frame, callers: &[Frame]) -> bool {
-        self.last_refutation(frame, callers).is_some()
+        calls(frame, callers).any(|(caller, callee)| self.refutation(caller, callee).is_some())
     }
 
-    /// After a while, the call may well have gone on to another function, by a pointer or a jump.
+    /// At another time or depth, a call may well enter another function, by a pointer or a jump.
     pub fn has_just_refuted(&self, frame: &Frame, callers: &[Frame]) -> bool {
-        self.last_refutation(frame, callers).is_some_and(|it| self.samples - it < RECENT_SAMPLES)
+        calls(frame, callers).any(|(caller, callee)| {
+            self.refutation(caller, callee)
+                .is_some_and(|it| it.sp == caller.sp && self.samples - it.sample < RECENT_SAMPLES)
+        })
     }
 
     /// The callers on which two walks agree, if one of the two is refuted wherever they differ.

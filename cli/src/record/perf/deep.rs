@@ -88,6 +88,8 @@ pub struct DeepStacks {
     later: Option<Image>,
     /// The stack pointer of the root, when that was last reached.
     root: u64,
+    /// Whether the largest image has not reached it, since the last sample that was not deep.
+    is_bottomless: bool,
     callees: Callees,
     steadiness: Steadiness,
 }
@@ -117,6 +119,7 @@ impl DeepStacks {
             None => {
                 add(&stack);
                 (self.previous, self.was_previous_deep) = (stack.frames, false);
+                self.is_bottomless = false;
             }
         }
     }
@@ -131,9 +134,10 @@ impl DeepStacks {
         let mut len = known.filter(|&len| len <= LARGEST_IMAGE).unwrap_or(FIRST_IMAGE);
         loop {
             let mut image = Image::read(code.thread, now(), start, len);
-            let may_go_on = image.memory.bytes.len() == len && len < LARGEST_IMAGE;
+            let may_go_on = image.memory.bytes.len() == len && !self.is_bottomless;
             match image.callers(code, &anchor.registers) {
                 Ok([root, ..]) => self.root = root.sp,
+                Err(Error::EndOfCopy(_)) if len == LARGEST_IMAGE => self.is_bottomless = true,
                 Err(Error::EndOfCopy(_)) if may_go_on => {
                     len = (4 * len).min(LARGEST_IMAGE);
                     continue;

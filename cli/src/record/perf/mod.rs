@@ -214,8 +214,10 @@ impl Sampler for Perf {
         }
         self.processes.into_values().for_each(|process| process.finish(recording));
         let statistics = recording.statistics();
-        statistics.lost = statistics.lost.max(lost);
-        let accounted = statistics.sampled + self.period.mul_f64(statistics.lost as f64);
-        statistics.unsampled = cpu_time.saturating_sub(accounted);
+        let missing = cpu_time.saturating_sub(statistics.sampled);
+        // The kernel counts lost records of every kind, and not only samples.
+        let most = missing.div_duration_f64(self.period) as u64;
+        statistics.lost = statistics.lost.max(lost).min(most);
+        statistics.unsampled = missing.saturating_sub(self.period.mul_f64(statistics.lost as f64));
     }
 }

@@ -99,6 +99,19 @@ fn real_kernel_perf_events_that_find_no_room_are_counted() {
 }
 
 #[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_that_are_no_samples_weigh_nothing_when_lost() {
+    let directory = Scratch::directory();
+    let mut record = record_command(&directory, "-o out.folded --rate 4999 sh -c");
+    let run =
+        feed(record.arg("kill -STOP $PPID; $0 maps 100; kill -CONT $PPID").arg(shares()), b"");
+    let (folded, periods) =
+        (Folded::read(&directory), run.out.trim().parse::<f64>().unwrap() * 5.0);
+    assert!(folded.count(&["(lost)"]) > 0, "{folded:?}");
+    assert!((folded.count(&[]) as f64) < 1.5 * periods, "{periods}\n{folded:?}");
+}
+
+#[test]
 #[ignore = "needs ptrace: tests/run"]
 fn real_kernel_ptrace_follows_an_exec_by_any_thread() {
     let (_, folded) = record(&Scratch::directory(), "--ptrace SHARES late-exec 1000");

@@ -52,6 +52,13 @@ fn real_kernel_perf_events_finish_a_stack_that_goes_up_and_down() {
 }
 
 #[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_finish_a_stack_whose_outer_call_enters_another_function_further_in() {
+    let (_, folded) = record_by(PERF, &Scratch::directory(), "--rate 199 SHARES visits 400");
+    assert!(folded.percent(&["main;apply;begin_visits;apply;visit;"]) > 50.0, "{folded:?}");
+}
+
+#[test]
 #[ignore = "needs perf events and golang-go: tests/run"]
 fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
     let directory = Scratch::directory();
@@ -61,13 +68,13 @@ fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
         go build -ldflags='-s -w' -o bare $FIXTURES/descend.go",
     );
     // The deeper stack does not fit the copy.
-    for depth in [20, 4000] {
+    for (depth, percent) in [(20, 80), (4000, 50)] {
         for (program, root) in [("./whole", "runtime.goexit"), ("./bare", "bare+0x")] {
             let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
             let is_whole =
                 |stack: &str| stack.starts_with(root) && stack.split(';').count() > depth;
             let whole: u64 = folded.0.iter().filter(|it| is_whole(&it.0)).map(|it| it.1).sum();
-            assert!(whole * 2 > folded.count(&[]), "{program} {depth}\n{folded:?}");
+            assert!(whole * 100 > folded.count(&[]) * percent, "{program} {depth}\n{folded:?}");
         }
     }
 }
