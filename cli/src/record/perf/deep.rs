@@ -20,6 +20,7 @@ use unwind_cursor::{Context, Error, Frame, Location, native};
 
 use super::callees::{Callees, belies};
 use super::image::Image;
+use super::probation::Probation;
 use super::records::now;
 use super::steadiness::Steadiness;
 use crate::record::code::Code;
@@ -92,6 +93,7 @@ pub struct DeepStacks {
     is_bottomless: bool,
     callees: Callees,
     steadiness: Steadiness,
+    probation: Probation,
 }
 
 impl DeepStacks {
@@ -148,20 +150,30 @@ impl DeepStacks {
         }
     }
 
-    /// Gives `add` the stack of the sample that waits, if one does. `next` is the sample after it.
-    pub fn settle(&mut self, code: &Code, next: &[Frame], mut add: impl FnMut(&Stack)) {
+    /// Gives `add` every stack that is still held.
+    pub fn flush(&mut self, code: &Code, mut add: impl FnMut(&Stack)) {
+        self.settle(code, &[], &mut add);
+        self.probation.release(add);
+    }
+
+    /// Finishes the sample that waits, if one does. `next` is the sample after it.
+    fn settle(&mut self, code: &Code, next: &[Frame], mut add: impl FnMut(&Stack)) {
         let Some((time, mut stack, anchor)) = self.waiting.take() else { return };
         let copied = stack.frames.len();
         let callers = self.callers(code, &stack.frames[copied - 1], &anchor, next);
+        (self.previous, self.was_previous_deep) = (stack.frames.clone(), true);
         let delay = self.later.as_ref().map_or(0, |image| image.time.saturating_sub(time));
-        if let Some(callers) = callers.filter(|_| self.steadiness.vouches(delay)) {
-            stack.frames.extend(callers.iter().rev());
-            stack.is_whole = true;
+        if self.steadiness.has_frequent_conflicts() {
+            self.probation.cut_short(&mut add);
         }
-        add(&stack);
-        stack.frames.truncate(copied);
-        stack.frames.shrink_to_fit();
-        (self.previous, self.was_previous_deep) = (stack.frames, true);
+        match callers.filter(|_| self.steadiness.vouches(delay)) {
+            Some(callers) => {
+                stack.frames.extend(callers.iter().rev());
+                stack.is_whole = true;
+                self.probation.push(stack, copied, add);
+            }
+            None => add(&stack),
+        }
     }
 
     /// Those of the anchor, which is `frame`, outermost first.

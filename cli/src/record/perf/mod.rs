@@ -4,6 +4,7 @@
 mod callees;
 mod deep;
 mod image;
+mod probation;
 mod process;
 mod records;
 mod rings;

@@ -50,7 +50,7 @@ impl Process {
     }
 
     pub fn map(&mut self, mapping: Mapping, recording: &mut Recording) {
-        // A sample that waits must be named by the files that it was in.
+        // The samples that wait must be named by the files that they were in.
         if mapping.inode != 0 {
             self.settle(recording);
         }
@@ -119,9 +119,9 @@ fn thread_in(threads: &mut HashMap<u32, Thread>, id: u32) -> &mut Thread {
 }
 
 impl Thread {
-    /// Adds the sample that waits for the next, if there is one.
+    /// Adds the samples that wait for later ones.
     fn settle(&mut self, id: u32, code: &Code, recording: &mut Recording) {
         let charge = Charge { thread: id, name: &self.name, samples: 1, time: self.period };
-        self.stacks.settle(code, &[], |stack| recording.add(code, stack, charge));
+        self.stacks.flush(code, |stack| recording.add(code, stack, charge));
     }
 }

@@ -36,9 +36,13 @@ impl Steadiness {
         }
     }
 
+    pub fn has_frequent_conflicts(&self) -> bool {
+        self.penalty > 0
+    }
+
     /// For a sample whose later image was read after this `delay`.
     pub fn vouches(&self, delay: u64) -> bool {
         let prompt = if self.conflicts == 0 { PROMPT_AT_FIRST } else { PROMPT };
-        self.penalty == 0 && (delay <= prompt || self.streak >= STREAK)
+        !self.has_frequent_conflicts() && (delay <= prompt || self.streak >= STREAK)
     }
 }
