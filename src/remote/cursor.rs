@@ -63,6 +63,8 @@ impl<S: AddressSpace + Clone, A: Architecture> UnwindCursor<Remote<S>, A> {
 }
 
 impl<S: AddressSpace + Clone> Space for Remote<S> {
+    const MAY_LACK_RED_ZONE: bool = true;
+
     #[inline]
     fn read(&self, address: u64) -> Result<u64, Error> {
         read_word(&self.space, address)

@@ -35,6 +35,8 @@ impl<S: Space> CursorSpace for S {}
 pub trait Space: Clone {
     /// False has every step apply a whole row, which is what tests compare the packed rules with.
     const PACKS_RULES: bool = true;
+    /// Whether it may be a copy that has nothing under the first frame's stack pointer.
+    const MAY_LACK_RED_ZONE: bool = false;
 
     /// The eight bytes at `address`.
     fn read(&self, address: u64) -> Result<u64, Error>;

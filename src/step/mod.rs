@@ -8,6 +8,7 @@ mod jumping;
 pub(crate) mod lookup;
 pub(crate) mod pack;
 pub(crate) mod packed;
+pub(crate) mod popped;
 mod progress;
 pub(crate) mod row;
 mod shapes;

@@ -12,6 +12,14 @@ fn wrong(folded: &Folded, root: &str) -> u64 {
     of("left", "right") + of("right", "left")
 }
 
+#[test]
+#[ignore = "needs perf events: tests/run"]
+fn real_kernel_perf_events_get_through_an_epilogue_that_has_popped_the_frame_pointer() {
+    let (_, folded) = record_by(PERF, &Scratch::directory(), "SHARES calls 400");
+    assert!(folded.count(&["main;fibonacci"]) > 200, "{folded:?}");
+    assert_eq!(folded.count(&["(cut short)", "fibonacci"]), 0, "{folded:?}");
+}
+
 #[track_caller]
 fn assert_deep_stacks_are_whole(way: &str) {
     let (_, folded) = record_by(way, &Scratch::directory(), "--rate 199 SHARES deep 1200 600");
@@ -35,11 +43,11 @@ fn real_kernel_ptrace_gives_a_stack_of_a_mebibyte_whole() {
 #[test]
 #[ignore = "needs perf events: tests/run"]
 fn real_kernel_perf_events_cut_a_stack_short_whose_outer_frames_have_changed() {
-    for (scene, root) in [("deep 600 0.1", "root"), ("wide 1000", "caller")] {
+    for (scene, root, most) in [("deep 600 0.1", "root", 1), ("wide 1000", "caller", 10)] {
         let (_, folded) = record_by(PERF, &Scratch::directory(), &format!("SHARES {scene}"));
         // A stack that took its outer frames unchecked would be wrong about every other time.
         assert!(folded.count(&["left_leaf"]) > 30, "{folded:?}");
-        assert!(wrong(&folded, root) * 10 < folded.count(&["left_leaf"]), "{folded:?}");
+        assert!(wrong(&folded, root) * 100 < folded.count(&["left_leaf"]) * most, "{folded:?}");
     }
 }
 
