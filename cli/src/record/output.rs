@@ -115,7 +115,9 @@ fn place_for(name: &Path) -> io::Result<Place> {
         Ok(old) => {
             access(name, AccessFlags::W_OK)?;
             // `/dev/stdout` can lead to a file that holds the program's output.
-            if !old.is_file() || name.parent().is_some_and(|it| it == "/dev" || it == "/dev/fd") {
+            if !old.is_file()
+                || matches!(name.parent().and_then(Path::to_str), Some("/dev" | "/dev/fd"))
+            {
                 return Ok(Place::Stream);
             }
         }
