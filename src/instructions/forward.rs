@@ -83,10 +83,13 @@ impl<A: Arch> Exit<A> {
     /// Whether the way is real: each function that it calls is seen to return. Or else it restores
     /// registers in a frame that is not aligned, which no stranger's code has.
     pub fn is_proven(&self, code: &Code<'_>) -> bool {
-        let all_return =
-            |callees: &ArrayVec<_, 3>| callees.iter().all(|&it| returns::<A>(code, it));
+        // One that can return, as glibc's `__libc_message` can, need not do so from this call. But
+        // hardly any but a leaf is called without alignment.
+        let starts_aligned = self.shape.above_sp.is_none_or(|size| size % 16 == 0);
+        let is_leaf = |entry: u64| find::<A>(code, entry, Goal::Call).is_none();
+        let fits = |&entry: &u64| returns::<A>(code, entry) && (starts_aligned || is_leaf(entry));
         (!self.is_aligned && self.shape.has_saves())
-            || self.callees.as_ref().is_some_and(all_return)
+            || self.callees.as_ref().is_some_and(|callees| callees.iter().all(fits))
     }
 }
 
