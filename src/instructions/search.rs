@@ -134,7 +134,7 @@ impl<const WORDS: usize> Bits<WORDS> {
     fn replace(&mut self, index: u64, value: bool) -> bool {
         let (old, bit) = (self.get(index), 1 << (index % 64));
         let word = &mut self.0[(index / 64) as usize % WORDS];
-        // Rust 1.94 and 1.95 miscompile a new word that depends on `old` (rust-lang/rust#158206).
+        // Not by way of `old`: SimplifyComparisonIntegral in Rust 1.94 and 1.95 miscompiles that.
         *word = if value { *word | bit } else { *word & !bit };
         old
     }

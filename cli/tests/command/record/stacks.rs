@@ -75,9 +75,14 @@ fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
         go build -o whole $FIXTURES/descend.go
         go build -ldflags='-s -w' -o bare $FIXTURES/descend.go",
     );
+    let mut programs = vec![("./whole", "runtime.goexit")];
+    // On aarch64, Go keeps its frame records under sp, where no copy has them.
+    if cfg!(target_arch = "x86_64") {
+        programs.push(("./bare", "bare+0x"));
+    }
     // The deeper stack does not fit the copy.
     for (depth, percent) in [(20, 80), (4000, 50)] {
-        for (program, root) in [("./whole", "runtime.goexit"), ("./bare", "bare+0x")] {
+        for &(program, root) in &programs {
             let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
             let is_whole =
                 |stack: &str| stack.starts_with(root) && stack.split(';').count() > depth;
