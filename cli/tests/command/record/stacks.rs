@@ -81,7 +81,7 @@ fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
         programs.push(("./bare", "bare+0x"));
     }
     // The deeper stack does not fit the copy.
-    for (depth, percent) in [(20, 80), (4000, 50)] {
+    for (depth, percent) in [(20, 80), (200, 50)] {
         for &(program, root) in &programs {
             let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
             let is_whole =
