@@ -93,7 +93,7 @@ fn real_kernel_perf_events_that_find_no_room_are_counted() {
         let run = feed(record.arg(script).arg(shares()), b"");
         let folded = Folded::read(&directory);
         let lost = folded.count(&["(lost)"]);
-        assert!(lost > 150 && run.err.contains(" lost, "), "{}\n{folded:?}", run.err);
+        assert!(lost > 200 && run.err.contains(" lost, "), "{}\n{folded:?}", run.err);
         assert!((folded.count(&["main;fifth"]) + lost).abs_diff(698) < 70, "{folded:?}");
     }
 }

@@ -85,7 +85,7 @@ fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
         for &(program, root) in &programs {
             let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
             let is_whole =
-                |stack: &str| stack.starts_with(root) && stack.split(';').count() > depth;
+                |stack: &str| stack.starts_with(root) && stack.split(';').count() >= depth + 2;
             let whole: u64 = folded.0.iter().filter(|it| is_whole(&it.0)).map(|it| it.1).sum();
             assert!(whole * 100 > folded.count(&[]) * percent, "{program} {depth}\n{folded:?}");
         }
