@@ -13,15 +13,13 @@
 //! samples belies them. They are taken if both images give the same, but for calls that are known
 //! to be wrong, and no recent sample refutes them. Or they are taken from the only image that
 //! *fits*: it has the anchor's saved registers as the copy has them, and no call that is known to be
-//! wrong.
+//! wrong. [`Steadiness`] has the last word.
 
 use unwind_cursor::remote::AddressSpace;
 use unwind_cursor::{Context, Error, Frame, Location, native};
 
 use super::callees::{Callees, belies};
 use super::image::Image;
-use super::probation::Probation;
-use super::records::now;
 use super::steadiness::Steadiness;
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
@@ -76,11 +74,27 @@ impl Anchor {
     }
 }
 
+/// A stack from a copy, and the callers that the images give it, outermost first.
+struct Proposal {
+    stack: Stack,
+    callers: Vec<Frame>,
+}
+
+impl Proposal {
+    fn into_stack(mut self, is_believed: bool) -> Stack {
+        if is_believed {
+            self.stack.frames.extend(self.callers.iter().rev());
+            self.stack.is_whole = true;
+        }
+        self.stack
+    }
+}
+
 /// The state of one thread.
 #[derive(Default)]
 pub struct DeepStacks {
-    /// The last sample and its time, if it was deep. It waits for the next.
-    waiting: Option<(u64, Stack, Anchor)>,
+    /// The last sample, if it was deep. It waits for the next.
+    waiting: Option<(Stack, Anchor)>,
     /// What the copy gave of the sample before that, or of the last if none waits.
     previous: Vec<Frame>,
     was_previous_deep: bool,
@@ -92,8 +106,7 @@ pub struct DeepStacks {
     /// Whether the largest image has not reached it, since the last sample that was not deep.
     is_bottomless: bool,
     callees: Callees,
-    steadiness: Steadiness,
-    probation: Probation,
+    steadiness: Steadiness<Proposal>,
 }
 
 impl DeepStacks {
@@ -104,7 +117,8 @@ impl DeepStacks {
         let is_after =
             |image: &Image| image.time > time && image.memory.address <= stack.frames[0].sp;
         let lacks_image = anchor.as_ref().filter(|_| !self.later.as_ref().is_some_and(is_after));
-        let image = lacks_image.map(|anchor| self.read_image(code, stack.frames[0].sp, anchor));
+        let image =
+            lacks_image.map(|anchor| self.read_image(code, time, stack.frames[0].sp, anchor));
         if anchor.is_some() || self.later.is_some() {
             self.callees.note(code, &stack.frames);
         }
@@ -117,7 +131,7 @@ impl DeepStacks {
             }
         }
         match anchor {
-            Some(anchor) => self.waiting = Some((time, stack, anchor)),
+            Some(anchor) => self.waiting = Some((stack, anchor)),
             None => {
                 add(&stack);
                 (self.previous, self.was_previous_deep) = (stack.frames, false);
@@ -126,7 +140,7 @@ impl DeepStacks {
         }
     }
 
-    fn read_image(&mut self, code: &Code, sp: u64, anchor: &Anchor) -> Image {
+    fn read_image(&mut self, code: &Code, time: u64, sp: u64, anchor: &Anchor) -> Image {
         const PAGE: u64 = 4096;
         // It begins as deep as the last did, since it must serve the next sample too.
         let last =
@@ -135,7 +149,7 @@ impl DeepStacks {
         let known = self.root.checked_sub(start).map(|len| (len + PAGE) as usize);
         let mut len = known.filter(|&len| len <= LARGEST_IMAGE).unwrap_or(FIRST_IMAGE);
         loop {
-            let mut image = Image::read(code.thread, now(), start, len);
+            let mut image = Image::read(code.thread, time, start, len);
             let may_go_on = image.memory.bytes.len() == len && !self.is_bottomless;
             match image.callers(code, &anchor.registers) {
                 Ok([root, ..]) => self.root = root.sp,
@@ -153,26 +167,25 @@ impl DeepStacks {
     /// Gives `add` every stack that is still held.
     pub fn flush(&mut self, code: &Code, mut add: impl FnMut(&Stack)) {
         self.settle(code, &[], &mut add);
-        self.probation.release(add);
+        while let Some((proposal, is_believed)) = self.steadiness.release() {
+            add(&proposal.into_stack(is_believed));
+        }
     }
 
     /// Finishes the sample that waits, if one does. `next` is the sample after it.
     fn settle(&mut self, code: &Code, next: &[Frame], mut add: impl FnMut(&Stack)) {
-        let Some((time, mut stack, anchor)) = self.waiting.take() else { return };
-        let copied = stack.frames.len();
-        let callers = self.callers(code, &stack.frames[copied - 1], &anchor, next);
+        let Some((stack, anchor)) = self.waiting.take() else { return };
+        let callers = self.callers(code, &stack.frames[stack.frames.len() - 1], &anchor, next);
         (self.previous, self.was_previous_deep) = (stack.frames.clone(), true);
-        let delay = self.later.as_ref().map_or(0, |image| image.time.saturating_sub(time));
-        if self.steadiness.has_frequent_conflicts() {
-            self.probation.cut_short(&mut add);
-        }
-        match callers.filter(|_| self.steadiness.vouches(delay)) {
-            Some(callers) => {
-                stack.frames.extend(callers.iter().rev());
-                stack.is_whole = true;
-                self.probation.push(stack, copied, add);
+        match callers.zip(self.later.as_ref()) {
+            Some((callers, image)) => {
+                let frames = stack.frames.capacity() + callers.capacity();
+                self.steadiness.hold(Proposal { stack, callers }, frames, image.delay);
             }
             None => add(&stack),
+        }
+        while let Some((proposal, is_believed)) = self.steadiness.release_if_due() {
+            add(&proposal.into_stack(is_believed));
         }
     }
 

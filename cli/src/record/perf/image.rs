@@ -2,6 +2,7 @@
 
 use unwind_cursor::{Context, Error, Frame};
 
+use super::records::now;
 use crate::record::code::Code;
 use crate::record::memory::Excerpt;
 use crate::record::walk::{MAX_FRAMES, cursor_in, is_same, step};
@@ -9,14 +10,18 @@ use crate::record::walk::{MAX_FRAMES, cursor_in, is_same, step};
 pub struct Image {
     /// When the reading began.
     pub time: u64,
+    /// How long that was after the first of the samples that it serves.
+    pub delay: u64,
     pub memory: Excerpt,
     /// The last walk that reached the root, outermost first. The next is likely to join it.
     walked: Vec<Frame>,
 }
 
 impl Image {
-    pub fn read(thread: u32, time: u64, address: u64, len: usize) -> Self {
-        Self { time, memory: Excerpt::read(thread, address, len), walked: Vec::new() }
+    pub fn read(thread: u32, sample_time: u64, address: u64, len: usize) -> Self {
+        let time = now();
+        let memory = Excerpt::read(thread, address, len);
+        Self { time, delay: time.saturating_sub(sample_time), memory, walked: Vec::new() }
     }
 
     /// Whether each of these addresses has its word. No words show nothing.

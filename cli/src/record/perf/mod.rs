@@ -4,7 +4,6 @@
 mod callees;
 mod deep;
 mod image;
-mod probation;
 mod process;
 mod records;
 mod rings;

@@ -1,48 +1,79 @@
-//! How far two images that agree can be trusted: a change and its undoing may lie between them.
+//! Whether a thread's outer frames change slowly enough for its images to be believed.
+//!
+//! Two images can agree though a change and its undoing lie between them. But then other pairs
+//! conflict. So each sample is held until some more pairs have been compared, and is believed only
+//! if conflicts are rare by then.
 
-/// In nanoseconds: a reading that follows its sample so soon needs no record to vouch for it.
-const PROMPT: u64 = 3_000_000;
-/// The same where no conflict is on record. A thread's first deep sample is found this late.
-const PROMPT_AT_FIRST: u64 = 10_000_000;
-/// A later one needs so many comparisons in a row without a conflict.
-const STREAK: u32 = 6;
-/// Where conflicts are frequent, nothing is trusted until so many comparisons later.
-const PENALTY: u32 = 100;
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
-/// The record of one thread.
-#[derive(Default)]
-pub struct Steadiness {
-    /// A bit for each of the last comparisons, set for a conflict. The latest is lowest.
-    conflicts: u64,
-    streak: u32,
-    penalty: u32,
-    /// The time of the later image in the last comparison.
-    last: u64,
+/// An agreement earns one credit. So the balance falls if more than one in six is a conflict.
+const CONFLICT_COST: i32 = 5;
+/// Trust is lost much sooner than it is regained.
+const CREDIT: RangeInclusive<i32> = -100..=24;
+/// The longest delay of an image that needs no credit, in nanoseconds. A thread's first deep sample
+/// is found this late.
+const PROMPT: u64 = 10_000_000;
+/// A fair coin gets so far in one recording out of 3,000.
+const CREDIT_IF_LATE: i32 = 12;
+const HELD_COMPARISONS: u64 = 32;
+const MAX_HELD_FRAMES: usize = 1 << 17;
+
+/// The record of one thread, and its samples that wait for a verdict.
+pub struct Steadiness<S> {
+    credit: i32,
+    comparisons: u64,
+    /// The time of the later image in the last comparison, and whether that was a conflict.
+    last: (u64, bool),
+    /// Oldest first.
+    held: VecDeque<Held<S>>,
+    held_frames: usize,
 }
 
-impl Steadiness {
+struct Held<S> {
+    sample: S,
+    frames: usize,
+    credit_needed: i32,
+    /// The number of the comparison that it waits for.
+    due: u64,
+}
+
+impl<S> Default for Steadiness<S> {
+    fn default() -> Self {
+        Self { credit: 0, comparisons: 0, last: (0, false), held: VecDeque::new(), held_frames: 0 }
+    }
+}
+
+impl<S> Steadiness<S> {
     /// All the samples between the same two images make one comparison.
     pub fn note(&mut self, image_time: u64, is_conflict: bool) {
-        if std::mem::replace(&mut self.last, image_time) != image_time {
-            self.conflicts <<= 1;
-            (self.streak, self.penalty) =
-                (self.streak.saturating_add(1), self.penalty.saturating_sub(1));
-        }
-        if is_conflict {
-            (self.conflicts, self.streak) = (self.conflicts | 1, 0);
-            if self.conflicts.count_ones() > 10 || (self.conflicts as u16).count_ones() > 4 {
-                self.penalty = PENALTY;
-            }
+        let is_new = self.last.0 != image_time;
+        if is_new || (is_conflict && !self.last.1) {
+            self.last = (image_time, is_conflict);
+            self.comparisons += u64::from(is_new);
+            let change = if is_conflict { -CONFLICT_COST } else { 1 };
+            self.credit = (self.credit + change).clamp(*CREDIT.start(), *CREDIT.end());
         }
     }
 
-    pub fn has_frequent_conflicts(&self) -> bool {
-        self.penalty > 0
+    /// Takes a sample that has room for so many `frames`, and whose image came with this `delay`.
+    pub fn hold(&mut self, sample: S, frames: usize, delay: u64) {
+        let credit_needed = if delay <= PROMPT { 0 } else { CREDIT_IF_LATE };
+        let due = self.comparisons + HELD_COMPARISONS;
+        self.held.push_back(Held { sample, frames, credit_needed, due });
+        self.held_frames += frames;
     }
 
-    /// For a sample whose later image was read after this `delay`.
-    pub fn vouches(&self, delay: u64) -> bool {
-        let prompt = if self.conflicts == 0 { PROMPT_AT_FIRST } else { PROMPT };
-        !self.has_frequent_conflicts() && (delay <= prompt || self.streak >= STREAK)
+    /// The oldest sample, and whether it is believed.
+    pub fn release(&mut self) -> Option<(S, bool)> {
+        let oldest = self.held.pop_front()?;
+        self.held_frames -= oldest.frames;
+        Some((oldest.sample, self.credit >= oldest.credit_needed))
+    }
+
+    /// The same, if it has waited for long enough or its room is needed.
+    pub fn release_if_due(&mut self) -> Option<(S, bool)> {
+        let is_due = self.held.front()?.due <= self.comparisons;
+        if is_due || self.held_frames > MAX_HELD_FRAMES { self.release() } else { None }
     }
 }

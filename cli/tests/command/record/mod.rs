@@ -1,5 +1,6 @@
 //! `unwind record`, on programs that know where their time goes.
 
+mod believing;
 mod conduct;
 mod outputs;
 mod pacing;
