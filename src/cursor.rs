@@ -18,7 +18,7 @@ use crate::frame::{FoundBy, Frame};
 use crate::registers::{Location, Register};
 use crate::space::{Space, ThisProcess};
 use crate::step::state::State;
-use crate::step::{guess, inferred, lookup, packed, popped, row, signal, stub};
+use crate::step::{guess, inferred, interrupted, lookup, packed, row, signal, stub};
 
 /// A position on a stack: one frame, with its registers.
 ///
@@ -87,16 +87,20 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
         // Nearly always, the rule is in the cache and says all.
         match packed::step_cached(&mut self.frame, &self.space) {
             Some(()) => Ok(true),
-            None if S::MAY_LACK_RED_ZONE && self.frame.is_exact => self.step_without_red_zone(),
+            None if S::IS_REMOTE && self.frame.is_exact => self.step_interrupted(),
             None => step_by_rule(&mut self.frame, &self.space),
         }
     }
 
+    /// In another address space, the tables may not tell all of an interrupted frame's registers.
     #[inline(never)]
-    fn step_without_red_zone(&mut self) -> Result<bool, Error> {
+    fn step_interrupted(&mut self) -> Result<bool, Error> {
         let callee = self.frame;
         let has_caller = step_by_rule(&mut self.frame, &self.space)?;
-        popped::restore(&mut self.frame, &callee, &self.space);
+        interrupted::restore_popped(&mut self.frame, &callee, &self.space);
+        if has_caller && self.space.is_go_code(callee.pc().address) {
+            interrupted::forget_unsaved(&mut self.frame, &callee);
+        }
         Ok(has_caller)
     }
 

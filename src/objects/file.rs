@@ -12,6 +12,7 @@ use xz4rust::{XzDecoder, XzError, XzNextBlockResult};
 
 use super::error::{FileError, FileErrorKind};
 use super::frames::Frames;
+use super::go;
 use super::object::{Backing, Object, open_regular};
 use super::sharing::get_or_build;
 use crate::cfi::Table;
@@ -190,6 +191,25 @@ impl ElfFile {
             Some(Frames::indexed(0, translated, self.segments().extent().start))
         };
         Some(get_or_build(&self.object.debug_frame, build).as_ref()?.table(&[], bias))
+    }
+
+    /// What Go's table of functions says of frames, for a module with this `bias`.
+    #[cfg(feature = "remote")]
+    pub fn go_frames(&self, bias: u64) -> Option<Table<'_>> {
+        let build = || {
+            let translated = go::frames::to_eh_frame(&self.go_functions()?);
+            Some(Frames::indexed(0, translated, self.segments().extent().start))
+        };
+        Some(get_or_build(&self.object.go_frames, build).as_ref()?.table(&[], bias))
+    }
+
+    pub(super) fn go_functions(&self) -> Option<go::Functions<'_>> {
+        self.check_intact().ok()?;
+        go::Functions::of(&self.parsed()?)
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.has_section(go::MARK)
     }
 
     /// Stripping leaves the headers of the sections that it empties.

@@ -14,6 +14,7 @@ mod error;
 mod file;
 mod frames;
 pub(crate) mod generated;
+mod go;
 mod names;
 mod object;
 mod relocatable;

@@ -14,13 +14,22 @@ pub(crate) struct Names {
     file: ElfFile,
     /// The file with the fullest `.symtab`.
     fullest: Option<ElfFile>,
+    /// Whether it is a Go program for which there is none.
+    needs_go_table: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Full,
+    Dynamic,
+    Go,
 }
 
 /// A symbol table of a file.
 #[derive(Clone, Copy)]
 struct Symbols<'a> {
     file: &'a ElfFile,
-    is_dynamic: bool,
+    kind: Kind,
 }
 
 impl<'a> Symbols<'a> {
@@ -31,7 +40,11 @@ impl<'a> Symbols<'a> {
 
     fn entries_and_strings(self) -> Option<(&'a [ElfSymbol], &'a [u8])> {
         self.file.check_intact().ok()?;
-        let kind = if self.is_dynamic { SHT_DYNSYM } else { SHT_SYMTAB };
+        let kind = match self.kind {
+            Kind::Full => SHT_SYMTAB,
+            Kind::Dynamic => SHT_DYNSYM,
+            Kind::Go => return None,
+        };
         let table = self.with_sections(|sections| SymbolTable::in_file(sections, kind))?;
         let [symbols, strings] = [table.symbols, table.strings]
             .map(|part| self.file.bytes().get(part.start as usize..part.end as usize));
@@ -39,22 +52,26 @@ impl<'a> Symbols<'a> {
     }
 
     fn index(self) -> Option<SymbolIndex<'a>> {
-        let build = || {
-            let (symbols, strings) = self.entries_and_strings().unwrap_or_default();
-            let mut words = vec![0; SymbolIndex::words_to_build(symbols, strings)];
-            let end = |index: u16| self.with_sections(|sections| code_end(sections, index));
-            SymbolIndex::build(
-                symbols,
-                strings,
-                &end,
-                self.file.segments().extent().start,
-                &mut words,
-            );
-            words
+        let build = || match self.kind {
+            Kind::Go => {
+                let table = self.file.go_functions().map(|functions| functions.symbols());
+                let (symbols, strings) = table.unwrap_or_default();
+                self.build_index(&symbols, &strings)
+            }
+            Kind::Full | Kind::Dynamic => {
+                let (symbols, strings) = self.entries_and_strings().unwrap_or_default();
+                self.build_index(symbols, strings)
+            }
         };
-        let words =
-            get_or_build(&self.file.object.symbol_indexes[usize::from(self.is_dynamic)], build);
+        let words = get_or_build(&self.file.object.symbol_indexes[self.kind as usize], build);
         SymbolIndex::built(words)
+    }
+
+    fn build_index(self, symbols: &[ElfSymbol], strings: &[u8]) -> Vec<u64> {
+        let mut words = vec![0; SymbolIndex::words_to_build(symbols, strings)];
+        let end = |index: u16| self.with_sections(|sections| code_end(sections, index));
+        SymbolIndex::build(symbols, strings, &end, self.file.segments().extent().start, &mut words);
+        words
     }
 }
 
@@ -62,12 +79,14 @@ impl Names {
     pub fn new(file: ElfFile, debug: Option<&ElfFile>, notes: &mut Vec<FileError>) -> Self {
         let whole = debug.into_iter().chain([&file]).find(|file| file.has_section(".symtab"));
         let embedded = || file.embedded_symbols().map_err(|error| notes.push(error)).ok()?;
-        Self { fullest: whole.cloned().or_else(embedded), file }
+        let needs_go_table = whole.is_none() && file.is_go();
+        Self { fullest: whole.cloned().or_else(embedded), needs_go_table, file }
     }
 
     fn tables(&self) -> impl Iterator<Item = Symbols<'_>> {
-        let fullest = self.fullest.iter().map(|file| Symbols { file, is_dynamic: false });
-        fullest.chain([Symbols { file: &self.file, is_dynamic: true }])
+        let fullest = self.fullest.iter().map(|file| Symbols { file, kind: Kind::Full });
+        let own = self.needs_go_table.then_some(Kind::Go).into_iter().chain([Kind::Dynamic]);
+        fullest.chain(own.map(|kind| Symbols { file: &self.file, kind }))
     }
 
     /// The procedure that holds `address`.

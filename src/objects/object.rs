@@ -35,8 +35,10 @@ pub(super) struct Object {
     pub eh_frame: OnceLock<Option<Frames>>,
     #[cfg(feature = "remote")]
     pub debug_frame: OnceLock<Option<Frames>>,
-    /// Of `.symtab` and of `.dynsym`.
-    pub symbol_indexes: [OnceLock<Vec<u64>>; 2],
+    #[cfg(feature = "remote")]
+    pub go_frames: OnceLock<Option<Frames>>,
+    /// One for each kind of table.
+    pub symbol_indexes: [OnceLock<Vec<u64>>; 3],
     /// The object in `.gnu_debugdata`.
     pub embedded: OnceLock<Result<Option<Arc<Object>>, FileError>>,
 }
@@ -136,6 +138,8 @@ impl Object {
             eh_frame: OnceLock::new(),
             #[cfg(feature = "remote")]
             debug_frame: OnceLock::new(),
+            #[cfg(feature = "remote")]
+            go_frames: OnceLock::new(),
             symbol_indexes: Default::default(),
             embedded: OnceLock::new(),
         })

@@ -63,7 +63,7 @@ impl<S: AddressSpace + Clone, A: Architecture> UnwindCursor<Remote<S>, A> {
 }
 
 impl<S: AddressSpace + Clone> Space for Remote<S> {
-    const MAY_LACK_RED_ZONE: bool = true;
+    const IS_REMOTE: bool = true;
 
     #[inline]
     fn read(&self, address: u64) -> Result<u64, Error> {
@@ -87,6 +87,10 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
 
     fn is_entry_point(&self, address: u64) -> bool {
         self.space.module_at(address).is_some_and(|module| module.is_entry_point(address))
+    }
+
+    fn is_go_code(&self, address: u64) -> bool {
+        self.space.module_at(address).is_some_and(|module| module.is_go_code(address))
     }
 
     fn with_code<T>(

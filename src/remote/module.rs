@@ -303,7 +303,9 @@ impl RemoteModule {
         {
             return Some(table);
         }
-        file?.debug_frame(bias).or_else(|| self.debug_file()?.debug_frame(bias))
+        let file = file?;
+        let described = file.debug_frame(bias).or_else(|| self.debug_file()?.debug_frame(bias));
+        described.or_else(|| file.go_frames(bias))
     }
 
     fn copy_frames(&self, space: &impl AddressSpace) -> Option<Arc<Frames>> {
@@ -357,8 +359,13 @@ impl RemoteModule {
     }
 
     pub(super) fn is_go(&self) -> bool {
-        let has_mark = |file: &ElfFile| file.has_section(".go.buildinfo");
-        *get_or_build(&self.0.is_go, || self.intact_file().is_some_and(has_mark))
+        *get_or_build(&self.0.is_go, || self.intact_file().is_some_and(ElfFile::is_go))
+    }
+
+    /// A Go program's `.eh_frame` covers only its C.
+    pub(super) fn is_go_code(&self, address: u64) -> bool {
+        let c_table = || self.file().ok()?.eh_frame(self.0.description.bias);
+        self.is_go() && c_table().is_none_or(|table| table.procedure(address).is_err())
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {

@@ -35,8 +35,8 @@ impl<S: Space> CursorSpace for S {}
 pub trait Space: Clone {
     /// False has every step apply a whole row, which is what tests compare the packed rules with.
     const PACKS_RULES: bool = true;
-    /// Whether it may be a copy that has nothing under the first frame's stack pointer.
-    const MAY_LACK_RED_ZONE: bool = false;
+    /// Whether it is another process, or a copy. That may have nothing under the first frame's sp.
+    const IS_REMOTE: bool = false;
 
     /// The eight bytes at `address`.
     fn read(&self, address: u64) -> Result<u64, Error>;
@@ -71,6 +71,11 @@ pub trait Space: Clone {
     /// [`Error::NoModule`] says that there is none, and [`Error::System`] that it is out of reach.
     fn with_code<T>(&self, address: u64, use_code: impl FnOnce(&Code<'_>) -> T)
     -> Result<T, Error>;
+
+    /// Whether `address` is known to be in a function that Go has compiled.
+    fn is_go_code(&self, _address: u64) -> bool {
+        false
+    }
 
     /// Whether `address`, which is in no module, is known to be in executable memory.
     fn is_executable(&self, address: u64) -> bool;

@@ -5,6 +5,9 @@ mod cores;
 mod crashes;
 mod debuginfod;
 mod demangle;
+// It has programs of both architectures.
+#[cfg(target_arch = "x86_64")]
+mod go;
 mod live;
 mod loggers;
 mod logs;

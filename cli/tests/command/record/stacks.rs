@@ -68,26 +68,21 @@ fn real_kernel_perf_events_finish_a_stack_whose_outer_call_enters_another_functi
 
 #[test]
 #[ignore = "needs perf events and golang-go: tests/run"]
-fn real_kernel_perf_events_reach_a_goroutines_root_with_or_without_tables() {
+fn real_kernel_perf_events_reach_a_goroutines_root_stripped_or_not() {
     let directory = Scratch::directory();
     directory.run(
         "export GOCACHE=$PWD/cache
         go build -o whole $FIXTURES/descend.go
         go build -ldflags='-s -w' -o bare $FIXTURES/descend.go",
     );
-    let mut programs = vec![("./whole", "runtime.goexit")];
-    // On aarch64, Go keeps its frame records under sp, where no copy has them.
-    if cfg!(target_arch = "x86_64") {
-        programs.push(("./bare", "bare+0x"));
-    }
     // The deeper stack does not fit the copy.
     for (depth, percent) in [(20, 80), (200, 50)] {
-        for &(program, root) in &programs {
+        let whole =
+            format!("runtime.main;main.main;{}main.work", "main.descend;".repeat(depth + 1));
+        for program in ["./whole", "./bare"] {
             let (_, folded) = record_by(PERF, &directory, &format!("--rate 199 {program} {depth}"));
-            let is_whole =
-                |stack: &str| stack.starts_with(root) && stack.split(';').count() >= depth + 2;
-            let whole: u64 = folded.0.iter().filter(|it| is_whole(&it.0)).map(|it| it.1).sum();
-            assert!(whole * 100 > folded.count(&[]) * percent, "{program} {depth}\n{folded:?}");
+            let share = folded.percent(&["runtime.goexit", &whole]);
+            assert!(share > f64::from(percent), "{program} {depth}\n{folded:?}");
         }
     }
 }
