@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, TryLockError, Weak};
 
-use crate::sys;
+/// Tells this thread from the others that live, without a system call.
+fn thread_mark() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
 
 /// A mutex that is refused where waiting for it would never end.
 pub(crate) struct ForkSafeMutex<T> {
@@ -14,22 +18,22 @@ pub(crate) struct ForkSafeMutex<T> {
     /// left behind.
     process: AtomicU32,
     /// The thread that holds it, which may come back from a panic hook.
-    holder: AtomicU32,
+    holder: AtomicUsize,
 }
 
 impl<T> ForkSafeMutex<T> {
     pub const fn new(value: T) -> Self {
-        Self { value: Mutex::new(value), process: AtomicU32::new(0), holder: AtomicU32::new(0) }
+        Self { value: Mutex::new(value), process: AtomicU32::new(0), holder: AtomicUsize::new(0) }
     }
 
     pub fn with<R>(&self, body: impl FnOnce(&mut T) -> R) -> Option<R> {
-        struct Holding<'a>(&'a AtomicU32);
+        struct Holding<'a>(&'a AtomicUsize);
         impl Drop for Holding<'_> {
             fn drop(&mut self) {
                 self.0.store(0, Relaxed);
             }
         }
-        let (process, thread) = (std::process::id(), sys::thread_id());
+        let (process, thread) = (std::process::id(), thread_mark());
         // Before its first use, no process has locked it.
         let _ = self.process.compare_exchange(0, process, Relaxed, Relaxed);
         let mut value = match self.value.try_lock() {

@@ -27,6 +27,8 @@ struct Store {
     is_linked_by_gold: bool,
     others: FrozenVec<Box<ElfFile>>,
     inflated: FrozenVec<Vec<u8>>,
+    /// The files that are read in place. Each costs every look-up a system call.
+    lenders: RefCell<Vec<ElfFile>>,
 }
 
 struct Parsed<'a> {
@@ -50,10 +52,18 @@ impl Dwarf {
         search: &SearchPaths,
         notes: &mut Vec<FileError>,
     ) -> Result<Self, FileError> {
-        let (others, inflated) = Default::default();
+        let (others, inflated, lenders) = Default::default();
         let (code, is_linked_by_gold) = (CodeStart::of(&main), is_linked_by_gold(&main));
         Self::try_new(
-            Store { binary: binary.into(), main, code, is_linked_by_gold, others, inflated },
+            Store {
+                binary: binary.into(),
+                main,
+                code,
+                is_linked_by_gold,
+                others,
+                inflated,
+                lenders,
+            },
             |store| {
                 let load = |file| DwarfSections::load(|id| store.section(file, id, false));
                 let supplement = search.supplement(&store.main, notes);
@@ -184,7 +194,15 @@ fn frame_at(place: Option<Location<'_>>, search: &SearchPaths) -> SourceFrame {
 
 impl Store {
     fn check_intact(&self) -> Result<(), FileError> {
-        self.others.iter().chain([&self.main]).try_for_each(ElfFile::check_intact)
+        self.lenders.borrow().iter().try_for_each(ElfFile::check_intact)
+    }
+
+    fn note_lender(&self, file: &ElfFile) {
+        let mut lenders = self.lenders.borrow_mut();
+        // The sections of a file are loaded together.
+        if lenders.last().is_none_or(|last| last.object_address() != file.object_address()) {
+            lenders.push(file.clone());
+        }
     }
 
     fn section<'a>(
@@ -206,7 +224,11 @@ impl Store {
         let mut data = file.section(name)?.data;
         file.relocate(name, &mut data);
         let bytes = match data {
-            Cow::Borrowed(bytes) => bytes,
+            Cow::Borrowed([]) => &[][..],
+            Cow::Borrowed(bytes) => {
+                self.note_lender(file);
+                bytes
+            }
             Cow::Owned(bytes) => self.inflated.push_get(bytes),
         };
         Ok(self.code.reader(id, bytes))
