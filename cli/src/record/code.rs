@@ -90,6 +90,7 @@ impl Code {
     /// Opens the file at once, before somebody deletes or replaces it.
     pub fn map(&mut self, mapping: Mapping) {
         let (start, end) = (mapping.range.start, mapping.range.end);
+        self.pages.forget(start..end);
         for edge in [start, end] {
             if let Some((_, region)) = self.regions.range_mut(..edge).next_back()
                 && region.end > edge

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::memory::{self, Excerpt};
@@ -18,6 +19,13 @@ const MAX_AGE: Duration = Duration::from_millis(1);
 pub struct Pages(RefCell<HashMap<u64, (Excerpt, Instant)>>);
 
 impl Pages {
+    /// For addresses that have been mapped anew.
+    pub fn forget(&self, range: Range<u64>) {
+        self.0
+            .borrow_mut()
+            .retain(|_, (page, _)| page.end() <= range.start || page.address >= range.end);
+    }
+
     /// The samples of a process that has ended get the pages as they last were.
     pub fn read(&self, thread: u32, address: u64, buffer: &mut [u8]) -> Option<()> {
         if buffer.len() > MAX_LEN {

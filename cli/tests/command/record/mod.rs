@@ -2,6 +2,7 @@
 
 mod believing;
 mod conduct;
+mod generated_pages;
 mod outputs;
 mod pacing;
 #[cfg(target_arch = "x86_64")]
