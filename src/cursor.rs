@@ -167,7 +167,7 @@ impl<S: Space, A: Arch> UnwindCursor<S, A> {
     /// The value of a register in this frame.
     ///
     /// An interrupted frame has every register. A frame that is in a call has the callee-saved
-    /// ones, unless a guess lost them. Any other is [`Error::UnknownRegister`].
+    /// ones, unless a guess or Go lost them. Any other is [`Error::UnknownRegister`].
     #[inline(always)]
     pub fn get_reg(&self, register: Register) -> Result<u64, Error> {
         let register = register.of::<A>()?;

@@ -362,10 +362,10 @@ impl RemoteModule {
         *get_or_build(&self.0.is_go, || self.intact_file().is_some_and(ElfFile::is_go))
     }
 
-    /// A Go program's `.eh_frame` covers only its C.
+    /// A Go program may have C in it too.
     pub(super) fn is_go_code(&self, address: u64) -> bool {
-        let c_table = || self.file().ok()?.eh_frame(self.0.description.bias);
-        self.is_go() && c_table().is_none_or(|table| table.procedure(address).is_err())
+        let table = || self.file().ok()?.go_frames(self.0.description.bias);
+        self.is_go() && table().is_some_and(|table| table.procedure(address).is_ok())
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {

@@ -12,7 +12,10 @@ use unwind_cursor::{Architecture, Context, Error, FoundBy, UnwindCursor, aarch64
 use crate::unwind;
 
 const SP: u64 = 0x7000_0000_0000;
-const ROOTS: [&str; 4] = ["goexit", "mstart", "rt0_go", "sigtramp"];
+/// Go's DWARF for x86-64 marks no roots.
+const ROOTS: [&str; 3] = ["goexit", "mstart", "rt0_go"];
+/// That for aarch64 has these wrong, or takes them for roots.
+const ENTERED_BY_SIGNALS: [&str; 4] = ["sigtramp", "sigpanic", "asyncPreempt", "debugCallV2"];
 
 /// Has `whole` and `bare`. `words` are the command that builds.
 fn twins(words: &str) -> Scratch {
@@ -86,9 +89,12 @@ fn assert_twins_agree<A: Architecture>(words: &str) {
             |name: String| name.trim_end_matches(".abi0").split('[').next().map(String::from);
         let [true_name, name] = [&whole, &bare].map(|it| name(it, address).and_then(stem));
         assert!(name.is_none() || name == true_name, "{words}: {name:?} {true_name:?}");
-        // Go's DWARF for x86-64 marks no roots.
-        let is_root = ROOTS.iter().any(|root| name == Some(format!("runtime.{root}")));
-        let truth = if is_root { Some(None) } else { truth };
+        let is_among =
+            |names: &[&str]| names.iter().any(|it| name == Some(format!("runtime.{it}")));
+        if words.contains("arm64") && is_among(&ENTERED_BY_SIGNALS) {
+            continue;
+        }
+        let truth = if is_among(&ROOTS) { Some(None) } else { truth };
         assert!(found.is_none() || found == truth, "{words}: {name:?} {found:x?} {truth:x?}");
         described += usize::from(truth.is_some());
         (walked, named) =
@@ -131,7 +137,9 @@ fn roots_end_a_walk_and_nothing_is_made_up_about_stack_switches_or_registers() {
     let caller = |name: &str| caller::<x86_64::X86_64>(&bare, &stack, address(name));
     assert_eq!(caller("runtime.goexit.abi0"), Some(None));
     assert_eq!(caller("runtime.systemstack.abi0"), None);
-    assert_eq!(caller("main.work"), Some(Some((1 << 32, SP + 8))));
+    for name in ["main.work", "runtime.sigtramp.abi0"] {
+        assert_eq!(caller(name), Some(Some((1 << 32, SP + 8))), "{name}");
+    }
 
     let mut context = Context::<x86_64::X86_64>::at_instruction(address("main.work"), SP);
     context.set_reg(x86_64::RBX, 1).unwrap();
@@ -143,6 +151,19 @@ fn roots_end_a_walk_and_nothing_is_made_up_about_stack_switches_or_registers() {
 
     let words = format!("symbolize -f -e bare {:#x}", address("main.work"));
     assert!(unwind(&directory.0, &words, "").out.starts_with("main.work\n"));
+}
+
+#[test]
+#[ignore = "needs golang-go: tests/run"]
+fn the_c_of_a_go_program_keeps_its_registers() {
+    let (directory, stack) = (twins("go build -ldflags=-linkmode=external"), stack());
+    let bare = [module(&directory.0.join("bare"))];
+    let listed = directory.run("nm whole | grep ' x_cgo_init$'");
+    let function = u64::from_str_radix(&listed[..16], 16).unwrap();
+    let mut context = Context::<x86_64::X86_64>::at_instruction(function, SP);
+    context.set_reg(x86_64::RBX, 1).unwrap();
+    let mut cursor = UnwindCursor::remote(Snapshot::new(SP, &stack, &bare), &context);
+    assert_eq!((cursor.step(), cursor.get_reg(x86_64::RBX)), (Ok(true), Ok(1)));
 }
 
 #[test]

@@ -232,6 +232,31 @@ fn real_kernel_debug_frame_serves_where_eh_frame_is_missing() {
 }
 
 #[test]
+#[ignore = "needs ptrace and golang-go: tests/run"]
+fn real_kernel_a_stripped_go_program_is_walked_through_a_panic_to_its_fault() {
+    let directory = Scratch::directory();
+    directory.run("GOCACHE=$PWD/cache go build -ldflags='-s -w' -o bare $FIXTURES/panics.go");
+    let target = Target::start(&mut Command::new(directory.0.join("bare")));
+    let calls = [
+        "runtime.sigpanic",
+        "main.fault",
+        "main.relay",
+        "main.main",
+        "runtime.main",
+        "runtime.goexit",
+    ];
+    wait_until("each call has its frame", || {
+        let text = stack(&target, "").out;
+        let frames = text.lines().skip_while(|line| !line.contains(calls[0]));
+        frames
+            .zip(calls)
+            .filter(|(line, name)| line.contains(name) && !line.contains("guessed"))
+            .count()
+            == calls.len()
+    });
+}
+
+#[test]
 #[ignore = "needs ptrace and gdb: tests/run"]
 fn real_kernel_registered_code_has_its_names_and_tables_from_outside_even_when_stripped() {
     let directory = Scratch::directory();

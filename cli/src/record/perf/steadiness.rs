@@ -2,7 +2,7 @@
 //!
 //! Two images can agree though a change and its undoing lie between them. But then other pairs
 //! conflict. So each sample is held until some more pairs have been compared, and is believed only
-//! if conflicts are rare by then.
+//! if conflicts have been rare until then.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 /// An agreement earns one credit. So the balance falls if more than one in six is a conflict.
 const CONFLICT_COST: i32 = 5;
 /// Trust is lost much sooner than it is regained.
-const CREDIT: RangeInclusive<i32> = -100..=24;
+const CREDIT: RangeInclusive<i32> = -100..=CREDIT_IF_LATE;
 /// The longest delay of an image that needs no credit, in nanoseconds. A thread's first deep sample
 /// is found this late.
 const PROMPT: u64 = 10_000_000;
@@ -23,6 +23,8 @@ const MAX_HELD_FRAMES: usize = 1 << 17;
 pub struct Steadiness<S> {
     credit: i32,
     comparisons: u64,
+    /// The last comparison that left it in debt by more than one conflict.
+    last_debt: Option<u64>,
     /// The time of the later image in the last comparison, and whether that was a conflict.
     last: (u64, bool),
     /// Oldest first.
@@ -34,13 +36,20 @@ struct Held<S> {
     sample: S,
     frames: usize,
     credit_needed: i32,
-    /// The number of the comparison that it waits for.
-    due: u64,
+    /// How many there had been when it came.
+    comparisons: u64,
 }
 
 impl<S> Default for Steadiness<S> {
     fn default() -> Self {
-        Self { credit: 0, comparisons: 0, last: (0, false), held: VecDeque::new(), held_frames: 0 }
+        Self {
+            credit: 0,
+            comparisons: 0,
+            last_debt: None,
+            last: (0, false),
+            held: VecDeque::new(),
+            held_frames: 0,
+        }
     }
 }
 
@@ -53,14 +62,16 @@ impl<S> Steadiness<S> {
             self.comparisons += u64::from(is_new);
             let change = if is_conflict { -CONFLICT_COST } else { 1 };
             self.credit = (self.credit + change).clamp(*CREDIT.start(), *CREDIT.end());
+            if self.credit < -CONFLICT_COST {
+                self.last_debt = Some(self.comparisons);
+            }
         }
     }
 
     /// Takes a sample that has room for so many `frames`, and whose image came with this `delay`.
     pub fn hold(&mut self, sample: S, frames: usize, delay: u64) {
         let credit_needed = if delay <= PROMPT { 0 } else { CREDIT_IF_LATE };
-        let due = self.comparisons + HELD_COMPARISONS;
-        self.held.push_back(Held { sample, frames, credit_needed, due });
+        self.held.push_back(Held { sample, frames, credit_needed, comparisons: self.comparisons });
         self.held_frames += frames;
     }
 
@@ -68,12 +79,13 @@ impl<S> Steadiness<S> {
     pub fn release(&mut self) -> Option<(S, bool)> {
         let oldest = self.held.pop_front()?;
         self.held_frames -= oldest.frames;
-        Some((oldest.sample, self.credit >= oldest.credit_needed))
+        let has_seen_debt = self.last_debt >= Some(oldest.comparisons);
+        Some((oldest.sample, !has_seen_debt && self.credit >= oldest.credit_needed))
     }
 
     /// The same, if it has waited for long enough or its room is needed.
     pub fn release_if_due(&mut self) -> Option<(S, bool)> {
-        let is_due = self.held.front()?.due <= self.comparisons;
+        let is_due = self.held.front()?.comparisons + HELD_COMPARISONS <= self.comparisons;
         if is_due || self.held_frames > MAX_HELD_FRAMES { self.release() } else { None }
     }
 }

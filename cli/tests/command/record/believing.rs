@@ -53,6 +53,12 @@ fn a_long_steady_past_does_not_vouch_for_what_follows() {
 }
 
 #[test]
+fn a_burst_of_conflicts_is_not_outweighed_by_what_surrounds_it() {
+    let conflicts = (0..400).map(|number| (200..210).contains(&number) && number % 2 == 0);
+    assert!((3 * 350..=3 * 370).contains(&believed(conflicts, PROMPT)));
+}
+
+#[test]
 fn what_is_held_is_bounded_where_nothing_is_compared() {
     let mut steadiness = Steadiness::default();
     (0..1000).for_each(|number| steadiness.hold(number, 1000, PROMPT));
