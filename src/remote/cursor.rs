@@ -90,7 +90,7 @@ impl<S: AddressSpace + Clone> Space for Remote<S> {
     }
 
     fn is_go_code(&self, address: u64) -> bool {
-        self.space.module_at(address).is_some_and(|module| module.is_go_code(address))
+        self.space.module_at(address).is_some_and(|module| module.go_table_for(address).is_some())
     }
 
     fn with_code<T>(

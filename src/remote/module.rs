@@ -303,9 +303,16 @@ impl RemoteModule {
         {
             return Some(table);
         }
-        let file = file?;
-        let described = file.debug_frame(bias).or_else(|| self.debug_file()?.debug_frame(bias));
-        described.or_else(|| file.go_frames(bias))
+        // Go's own table goes first, since its DWARF is wrong beyond a panic.
+        self.go_table_for(address)
+            .or_else(|| file?.debug_frame(bias))
+            .or_else(|| self.debug_file()?.debug_frame(bias))
+    }
+
+    /// A Go program may have C in it too.
+    pub(super) fn go_table_for(&self, address: u64) -> Option<Table<'_>> {
+        let table = self.file().ok()?.go_frames(self.0.description.bias)?;
+        table.procedure(address).is_ok().then_some(table)
     }
 
     fn copy_frames(&self, space: &impl AddressSpace) -> Option<Arc<Frames>> {
@@ -360,12 +367,6 @@ impl RemoteModule {
 
     pub(super) fn is_go(&self) -> bool {
         *get_or_build(&self.0.is_go, || self.intact_file().is_some_and(ElfFile::is_go))
-    }
-
-    /// A Go program may have C in it too.
-    pub(super) fn is_go_code(&self, address: u64) -> bool {
-        let table = || self.file().ok()?.go_frames(self.0.description.bias);
-        self.is_go() && table().is_some_and(|table| table.procedure(address).is_ok())
     }
 
     pub(super) fn is_entry_point(&self, address: u64) -> bool {

@@ -17,14 +17,16 @@ const ROOTS: [&str; 3] = ["goexit", "mstart", "rt0_go"];
 /// That for aarch64 has these wrong, or takes them for roots.
 const ENTERED_BY_SIGNALS: [&str; 4] = ["sigtramp", "sigpanic", "asyncPreempt", "debugCallV2"];
 
-/// Has `whole` and `bare`. `words` are the command that builds.
+/// Has `whole`, `bare`, and `disguised`, which is walked by its DWARF.
+/// `words` are the command that builds.
 fn twins(words: &str) -> Scratch {
     let (directory, target) = (Scratch::directory(), fixture::root().join("target"));
     let strip = if words.contains("arm64") { "aarch64-linux-gnu-strip" } else { "strip" };
     directory.run(&format!(
         "export GOCACHE={target}/go-cache NEWEST={target}/go-1.26/bin/go
         {words} -o whole $FIXTURES/descend.go
-        {strip} whole -o bare",
+        {strip} whole -o bare
+        LC_ALL=C sed 's/[.]go[.]buildinfo/.no.buildinfo/' whole > disguised",
         target = target.display()
     ));
     directory
@@ -75,7 +77,7 @@ fn caller<A: Architecture>(
 
 fn assert_twins_agree<A: Architecture>(words: &str) {
     let (directory, stack, mut random) = (twins(words), stack(), fastrand::Rng::with_seed(1));
-    let [whole, bare] = ["whole", "bare"].map(|name| module(&directory.0.join(name)));
+    let [whole, bare] = ["disguised", "bare"].map(|name| module(&directory.0.join(name)));
     let code = section(&directory.0.join("bare"), ".text").0;
     let (mut described, mut walked, mut named) = (0, 0, 0);
     // Code without a table is taken for a root there.

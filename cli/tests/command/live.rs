@@ -206,37 +206,29 @@ fn real_kernel_files_are_found_when_deleted_or_in_another_mount_namespace() {
 }
 
 #[test]
-#[ignore = "needs ptrace and golang-go: tests/run"]
+#[ignore = "needs ptrace: tests/run"]
 fn real_kernel_debug_frame_serves_where_eh_frame_is_missing() {
     let directory = Scratch::directory();
     directory.run(
         "$CXX -O2 -g -fno-asynchronous-unwind-tables -fno-exceptions $FIXTURES/waiters.cpp -o whole; \
-         objcopy --only-keep-debug whole app.debug; objcopy -S --add-gnu-debuglink=app.debug whole app; \
-         GOCACHE=$PWD/cache go build -o spin $FIXTURES/spin.go",
+         objcopy --only-keep-debug whole app.debug; objcopy -S --add-gnu-debuglink=app.debug whole app",
     );
     for program in ["whole", "app"] {
         let text = stack(&Target::asleep(directory.0.join(program), &["wait", "1"]), "").clean();
         assert_in_order(&text, &WAITER);
         assert!(!text.contains("guessed") && !text.contains("stops here"), "{text}");
     }
-    let target = Target::start(&mut Command::new(directory.0.join("spin")));
-    wait_until("Go's frames are found by their CFI", || {
-        let text = stack(&target, "").out;
-        let frames = text.lines().skip_while(|line| !line.contains(" main.spin at ")).take(3);
-        frames
-            .zip(["main.spin", "main.main", "runtime.main"])
-            .filter(|(line, name)| line.contains(name) && !line.contains("guessed"))
-            .count()
-            == 3
-    });
 }
 
 #[test]
 #[ignore = "needs ptrace and golang-go: tests/run"]
-fn real_kernel_a_stripped_go_program_is_walked_through_a_panic_to_its_fault() {
+fn real_kernel_a_go_program_stripped_or_not_is_walked_through_a_panic_to_its_fault() {
     let directory = Scratch::directory();
-    directory.run("GOCACHE=$PWD/cache go build -ldflags='-s -w' -o bare $FIXTURES/panics.go");
-    let target = Target::start(&mut Command::new(directory.0.join("bare")));
+    directory.run(
+        "export GOCACHE=$PWD/cache
+        go build -o whole $FIXTURES/panics.go
+        go build -ldflags='-s -w' -o bare $FIXTURES/panics.go",
+    );
     let calls = [
         "runtime.sigpanic",
         "main.fault",
@@ -245,15 +237,16 @@ fn real_kernel_a_stripped_go_program_is_walked_through_a_panic_to_its_fault() {
         "runtime.main",
         "runtime.goexit",
     ];
-    wait_until("each call has its frame", || {
-        let text = stack(&target, "").out;
-        let frames = text.lines().skip_while(|line| !line.contains(calls[0]));
-        frames
-            .zip(calls)
-            .filter(|(line, name)| line.contains(name) && !line.contains("guessed"))
-            .count()
-            == calls.len()
-    });
+    for program in ["whole", "bare"] {
+        let target = Target::start(&mut Command::new(directory.0.join(program)));
+        wait_until("each call has its frame", || {
+            let text = stack(&target, "").out;
+            let frames = text.lines().filter(|line| line.starts_with('#'));
+            let pairs = frames.skip_while(|line| !line.contains(calls[0])).zip(calls);
+            pairs.filter(|(line, name)| line.contains(name) && !line.contains("guessed")).count()
+                == calls.len()
+        });
+    }
 }
 
 #[test]
