@@ -140,6 +140,11 @@ impl DeepStacks {
         }
     }
 
+    /// Whether its last images have agreed.
+    pub fn is_steady(&self) -> bool {
+        self.steadiness.has_full_credit()
+    }
+
     fn read_image(&mut self, code: &Code, time: u64, sp: u64, anchor: &Anchor) -> Image {
         const PAGE: u64 = 4096;
         // It begins as deep as the last did, since it must serve the next sample too.

@@ -45,6 +45,7 @@ struct Watched {
     thread: u32,
     last_sample: u64,
     until: u64,
+    is_steady: bool,
 }
 
 const SECOND: u64 = 1_000_000_000;
@@ -124,9 +125,11 @@ impl Perf {
         match what {
             What::Sampled(sample) => {
                 let period = self.period;
-                if self.process(process, thread).sample(thread, time, &sample, period, recording) {
-                    self.watched =
-                        Some(Watched { thread, last_sample: time, until: time + 2 * SECOND });
+                let process = self.process(process, thread);
+                if process.sample(thread, time, &sample, period, recording) {
+                    let (until, is_steady) =
+                        (time + 2 * SECOND, process.thread(thread).stacks.is_steady());
+                    self.watched = Some(Watched { thread, last_sample: time, until, is_steady });
                 } else if let Some(watched) = self.watched.as_mut().filter(|it| it.thread == thread)
                 {
                     watched.last_sample = time;
@@ -199,7 +202,8 @@ impl Sampler for Perf {
         let watched = self.watched.filter(|watched| time < watched.until);
         let next = watched.map(|it| period - time.saturating_sub(it.last_sample) % period);
         // A program that keeps step with the samples would show each image the same phase.
-        let delay = if fastrand::u8(..4) == 0 { fastrand::u64(..period) } else { 0 };
+        let is_shifted = watched.is_some_and(|it| !it.is_steady) || fastrand::u8(..4) == 0;
+        let delay = if is_shifted { fastrand::u64(..period) } else { 0 };
         next.map_or(PATIENCE, |next| Duration::from_nanos(next + delay)).min(PATIENCE)
     }
 

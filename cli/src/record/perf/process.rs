@@ -21,7 +21,7 @@ pub struct Process {
 #[derive(Default)]
 pub struct Thread {
     pub name: String,
-    stacks: DeepStacks,
+    pub stacks: DeepStacks,
     /// What each of its samples stands for.
     period: Duration,
     last_sample: u64,

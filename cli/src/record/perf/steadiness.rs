@@ -68,6 +68,10 @@ impl<S> Steadiness<S> {
         }
     }
 
+    pub fn has_full_credit(&self) -> bool {
+        self.credit == *CREDIT.end()
+    }
+
     /// Takes a sample that has room for so many `frames`, and whose image came with this `delay`.
     pub fn hold(&mut self, sample: S, frames: usize, delay: u64) {
         let credit_needed = if delay <= PROMPT { 0 } else { CREDIT_IF_LATE };

@@ -59,6 +59,15 @@ fn a_burst_of_conflicts_is_not_outweighed_by_what_surrounds_it() {
 }
 
 #[test]
+fn one_conflict_puts_a_steady_thread_in_doubt() {
+    let mut steadiness = Steadiness::<()>::default();
+    (1..=12).for_each(|image_time| steadiness.note(image_time, false));
+    assert!(steadiness.has_full_credit());
+    steadiness.note(13, true);
+    assert!(!steadiness.has_full_credit());
+}
+
+#[test]
 fn what_is_held_is_bounded_where_nothing_is_compared() {
     let mut steadiness = Steadiness::default();
     (0..1000).for_each(|number| steadiness.hold(number, 1000, PROMPT));
