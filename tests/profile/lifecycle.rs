@@ -143,8 +143,10 @@ fn it_survives_panics_exceptions_dlopen_forks_threads_and_allocation() {
     });
 }
 
+/// qemu-user may deliver a signal by an action that has since been replaced, which can be fatal.
 #[test]
-fn a_thousand_starts_and_stops_leave_nothing_behind() {
+#[cfg_attr(target_arch = "aarch64", ignore = "needs a real kernel")]
+fn real_kernel_a_thousand_starts_and_stops_leave_nothing_behind() {
     isolated(|| {
         let count = |path: &str| std::fs::read_dir(path).unwrap().count();
         let (descriptors, is_over) = (count("/proc/self/fd"), AtomicUsize::new(0));
