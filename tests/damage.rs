@@ -1,4 +1,7 @@
 //! Damaged stacks, registers and tables: every walk ends, none faults, and none misleads.
+//!
+//! Each test that does damage has a process of its own. A damaged walk strays into the mappings
+//! beside its stack, and another test that unmapped one meanwhile could make it fault.
 
 use std::hint::black_box;
 use std::ops::Range;
@@ -130,21 +133,22 @@ fn damage_stacks(count: usize) {
 
 #[test]
 fn damaged_stacks_keep_the_frames_before_the_damage() {
-    damage_stacks(process::scaled(70_000));
+    process::isolated(|| damage_stacks(process::scaled(70_000)));
 }
 
 #[test]
 fn damaged_fiber_stacks_keep_the_frames_before_the_damage() {
-    signal::on_fiber(&Mapping::new(1 << 20), |_| damage_stacks(process::scaled(10_000)));
+    process::isolated(|| {
+        signal::on_fiber(&Mapping::new(1 << 20), |_| damage_stacks(process::scaled(10_000)));
+    });
 }
 
-#[test]
-fn damaged_contexts_give_walks_that_end() {
+fn damage_contexts(count: usize) {
     on_varied_stack(|in_call, truth| {
         let poison = Poison::for_walk(truth);
         signal::in_handler(|ucontext| {
             let interrupted = Context::from_signal(ucontext);
-            for seed in 0..process::scaled(30_000) as u64 {
+            for seed in 0..count as u64 {
                 let mut random = Rng::with_seed(seed);
                 let mut context = if random.bool() { *in_call } else { interrupted };
                 // The interrupted frames above `in_call` are at rest too, unlike this one.
@@ -161,6 +165,11 @@ fn damaged_contexts_give_walks_that_end() {
             }
         });
     });
+}
+
+#[test]
+fn damaged_contexts_give_walks_that_end() {
+    process::isolated(|| damage_contexts(process::scaled(30_000)));
 }
 
 #[test]
