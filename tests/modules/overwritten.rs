@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use support::fixture::Scratch;
 use support::plugin::{self, Plugin};
-use unwind_cursor::symbolize::{Backtrace, Symbolizer};
+use unwind_cursor::symbolize::{Backtrace, Binary, FileError, FileErrorKind, Symbolizer};
 
 use crate::{be_sampled, folded, functions, isolated, start_profiler};
 
@@ -29,16 +29,21 @@ const CHANGES: [Change; 4] = [
     Change::Overwrite(""),
 ];
 
+fn copy_of(build: &Path) -> Scratch {
+    let file = Scratch::unused();
+    std::fs::copy(build, &file.0).unwrap();
+    // Two writes within one tick of the clock would get the same time.
+    File::open(&file.0).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    file
+}
+
 /// A file with the old build, and a function that makes the `change` to it.
 fn install(build_id: &str, change: Option<Change>) -> (Scratch, impl Fn(&Path)) {
     let build = move |name: &str, flags: &str| {
         let place = "-Wl,-Ttext-segment=0x7a0000000";
         plugin::build(&format!("{place} -Wl,--build-id={build_id} -DINNER={name} {flags}"))
     };
-    let file = Scratch::unused();
-    std::fs::copy(build(OLD, SAME_SIZE), &file.0).unwrap();
-    // Two writes within one tick of the clock would get the same time.
-    File::open(&file.0).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    let file = copy_of(&build(OLD, SAME_SIZE));
     let apply = move |path: &Path| match change {
         None => {}
         Some(Change::Overwrite(flags)) => _ = std::fs::copy(build(NEW, flags), path).unwrap(),
@@ -117,6 +122,27 @@ fn a_symbolizer_that_has_read_the_file_gives_the_old_names_or_none() {
         resolve(&backtrace, path, &mut symbolizer)
     };
     check(observe, is_old_or_none);
+}
+
+/// Only a file as large as this is mapped, so that its old DWARF goes with it.
+#[test]
+fn a_symbolizer_does_not_read_mapped_dwarf_that_has_been_overwritten() {
+    let [old, new] =
+        [OLD, NEW].map(|name| plugin::build(&format!("-DINNER={name} -DBALLAST=300000")));
+    for new_bytes in [std::fs::read(new).unwrap(), Vec::new()] {
+        let (file, mut symbolizer) = (copy_of(&old), Symbolizer::new());
+        let binary = Binary::new(&file.0, None);
+        let address = symbolizer.addresses_of(&binary, OLD.as_bytes()).unwrap()[0];
+        let mut call = || symbolizer.resolve_in(&binary, address).unwrap().remove(0);
+        assert!(call().line.is_some());
+
+        std::fs::write(&file.0, new_bytes).unwrap();
+        // The index of symbols has its own copy of the names.
+        let call = call();
+        assert_eq!((call.function().as_deref(), call.line), (Some(OLD), None));
+        let warnings = Vec::from_iter(symbolizer.take_warnings().iter().map(FileError::kind));
+        assert_eq!(warnings, [FileErrorKind::OtherBuild]);
+    }
 }
 
 #[test]
