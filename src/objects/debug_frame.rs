@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use gimli::{EndianSlice, Format, LittleEndian, Reader};
 
+use super::frames::append_record;
+
 type Input<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The entries up to the first that is damaged.
@@ -27,7 +29,7 @@ pub(super) fn to_eh_frame(section: &[u8]) -> Vec<u8> {
             let back = u32::try_from(translated.len() + 4 - cie).ok()?;
             [&back.to_le_bytes(), entry.slice()].concat()
         };
-        translated.extend(u32::try_from(body.len()).ok()?.to_le_bytes().into_iter().chain(body));
+        append_record(&mut translated, &body);
         Some(())
     };
     while next().is_some() {}

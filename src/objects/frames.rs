@@ -67,3 +67,12 @@ impl Frames {
         }
     }
 }
+
+/// Adds a CIE or an FDE to an `.eh_frame` that is being made, and returns where it begins.
+#[cfg(feature = "remote")]
+pub(super) fn append_record(section: &mut Vec<u8>, record: &[u8]) -> usize {
+    let start = section.len();
+    section.extend((record.len() as u32).to_le_bytes());
+    section.extend(record);
+    start
+}

@@ -32,6 +32,10 @@ fn twins(words: &str) -> Scratch {
     directory
 }
 
+fn address_of(twins: &Scratch, symbol: &str) -> u64 {
+    u64::from_str_radix(&twins.run(&format!("nm whole | grep ' {symbol}$'"))[..16], 16).unwrap()
+}
+
 /// The addresses of a section, and where it is in the file.
 fn section(path: &Path, name: &str) -> (Range<u64>, u64) {
     let bytes = std::fs::read(path).unwrap();
@@ -132,10 +136,7 @@ fn the_newest_layout_of_the_table_is_read_too() {
 fn roots_end_a_walk_and_nothing_is_made_up_about_stack_switches_or_registers() {
     let directory = twins("go build");
     let (bare, stack) = (module(&directory.0.join("bare")), stack());
-    let address = |name: &str| {
-        let listed = directory.run(&format!("nm whole | grep ' {name}$'"));
-        u64::from_str_radix(&listed[..16], 16).unwrap()
-    };
+    let address = |name: &str| address_of(&directory, name);
     let caller = |name: &str| caller::<x86_64::X86_64>(&bare, &stack, address(name));
     assert_eq!(caller("runtime.goexit.abi0"), Some(None));
     assert_eq!(caller("runtime.systemstack.abi0"), None);
@@ -160,8 +161,7 @@ fn roots_end_a_walk_and_nothing_is_made_up_about_stack_switches_or_registers() {
 fn the_c_of_a_go_program_keeps_its_registers() {
     let (directory, stack) = (twins("go build -ldflags=-linkmode=external"), stack());
     let bare = [module(&directory.0.join("bare"))];
-    let listed = directory.run("nm whole | grep ' x_cgo_init$'");
-    let function = u64::from_str_radix(&listed[..16], 16).unwrap();
+    let function = address_of(&directory, "x_cgo_init");
     let mut context = Context::<x86_64::X86_64>::at_instruction(function, SP);
     context.set_reg(x86_64::RBX, 1).unwrap();
     let mut cursor = UnwindCursor::remote(Snapshot::new(SP, &stack, &bare), &context);

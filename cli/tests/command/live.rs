@@ -223,12 +223,7 @@ fn real_kernel_debug_frame_serves_where_eh_frame_is_missing() {
 #[test]
 #[ignore = "needs ptrace and golang-go: tests/run"]
 fn real_kernel_a_go_program_stripped_or_not_is_walked_through_a_panic_to_its_fault() {
-    let directory = Scratch::directory();
-    directory.run(
-        "export GOCACHE=$PWD/cache
-        go build -o whole $FIXTURES/panics.go
-        go build -ldflags='-s -w' -o bare $FIXTURES/panics.go",
-    );
+    let directory = crate::build_go("panics.go");
     let calls = [
         "runtime.sigpanic",
         "main.fault",

@@ -88,6 +88,17 @@ fn build_lines(flags: &str) -> (Scratch, String) {
     (directory, line[..16].into())
 }
 
+/// A directory with a Go fixture built as `whole`, and stripped as `bare`.
+fn build_go(source: &str) -> Scratch {
+    let directory = Scratch::directory();
+    directory.run(&format!(
+        "export GOCACHE=$PWD/cache
+        go build -o whole $FIXTURES/{source}
+        go build -ldflags='-s -w' -o bare $FIXTURES/{source}"
+    ));
+    directory
+}
+
 fn place(marker: &str) -> String {
     format!("lines.cpp:{}", fixture::line_of("lines.cpp", marker))
 }

@@ -10,6 +10,7 @@ use gimli::leb128::write::Leb128;
 use gimli::{AArch64, Register, X86_64};
 
 use super::{Function, Functions};
+use crate::objects::frames::append_record;
 
 /// How a function comes to run.
 #[derive(Clone, Copy, PartialEq)]
@@ -98,23 +99,15 @@ impl Machine {
 pub fn to_eh_frame(functions: &Functions<'_>) -> Vec<u8> {
     let machine = if functions.quantum == 1 { Machine::X86 } else { Machine::Arm };
     let mut section = Vec::new();
-    let [usual_cie, injected_cie] =
-        [Entry::Called, Entry::Injected].map(|entry| append(&mut section, &cie(machine, entry)));
+    let [usual_cie, injected_cie] = [Entry::Called, Entry::Injected]
+        .map(|entry| append_record(&mut section, &cie(machine, entry)));
     for function in functions.iter() {
         let Some(entry) = Entry::of(&function, functions.names) else { continue };
         let cie = if entry == Entry::Injected { injected_cie } else { usual_cie };
         let Ok(to_cie) = u32::try_from(section.len() + 4 - cie) else { break };
-        append(&mut section, &fde(machine, entry, &function, to_cie));
+        append_record(&mut section, &fde(machine, entry, &function, to_cie));
     }
     section
-}
-
-/// Returns where it begins.
-fn append(section: &mut Vec<u8>, record: &[u8]) -> usize {
-    let start = section.len();
-    section.extend((record.len() as u32).to_le_bytes());
-    section.extend(record);
-    start
 }
 
 fn cie(machine: Machine, entry: Entry) -> Vec<u8> {

@@ -69,12 +69,7 @@ fn real_kernel_perf_events_finish_a_stack_whose_outer_call_enters_another_functi
 #[test]
 #[ignore = "needs perf events and golang-go: tests/run"]
 fn real_kernel_perf_events_reach_a_goroutines_root_stripped_or_not() {
-    let directory = Scratch::directory();
-    directory.run(
-        "export GOCACHE=$PWD/cache
-        go build -o whole $FIXTURES/descend.go
-        go build -ldflags='-s -w' -o bare $FIXTURES/descend.go",
-    );
+    let directory = crate::build_go("descend.go");
     // The deeper stack does not fit the copy.
     for (depth, percent) in [(20, 80), (200, 50)] {
         let whole =
