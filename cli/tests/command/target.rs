@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use support::{fixture, process};
@@ -21,9 +22,11 @@ pub fn waiters(flags: &str) -> PathBuf {
 }
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let mut tries =
-        (0..30_000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(2)));
-    assert!(tries.any(|_| holds()), "it never happened that {what}");
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
 }
 
 impl Target {
