@@ -44,13 +44,15 @@ static void save(unwind_cursor_profiler *profiler, int format, const char *name)
     CHECK(unwind_cursor_profiler_write(profiler, format, file, &error) == 0 && close(file) == 0);
 }
 
-/* Works until the profile names `function`, however long that takes. */
+/* Works until the profile names `function`, however long that takes. A count of 1 may stand for
+   less than a period, which a later profile can round away. */
 FRAME static void work(unwind_cursor_profiler *profiler, void (*job)(void), const char *function) {
     for (int is_seen = 0; !is_seen;) {
         job();
         save(profiler, UNWIND_CURSOR_FORMAT_FOLDED, "so-far");
         FILE *file = fopen("so-far", "r");
-        for (char line[4096]; fgets(line, sizeof line, file);) is_seen |= !!strstr(line, function);
+        for (char line[4096]; fgets(line, sizeof line, file);)
+            is_seen |= strstr(line, function) && atoi(strrchr(line, ' ')) > 1;
         fclose(file);
     }
 }
