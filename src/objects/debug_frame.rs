@@ -29,7 +29,7 @@ pub(super) fn to_eh_frame(section: &[u8]) -> Vec<u8> {
             let back = u32::try_from(translated.len() + 4 - cie).ok()?;
             [&back.to_le_bytes(), entry.slice()].concat()
         };
-        append_record(&mut translated, &body);
+        append_record(&mut translated, &body)?;
         Some(())
     };
     while next().is_some() {}

@@ -197,7 +197,7 @@ impl ElfFile {
     #[cfg(feature = "remote")]
     pub fn go_frames(&self, bias: u64) -> Option<Table<'_>> {
         let build = || {
-            let translated = go::frames::to_eh_frame(&self.go_functions()?);
+            let translated = go::frames::to_eh_frame(&self.go_functions()?)?;
             Some(Frames::indexed(0, translated, self.segments().extent().start))
         };
         Some(get_or_build(&self.object.go_frames, build).as_ref()?.table(&[], bias))

@@ -69,10 +69,11 @@ impl Frames {
 }
 
 /// Adds a CIE or an FDE to an `.eh_frame` that is being made, and returns where it begins.
+/// `None` if it is too long for one.
 #[cfg(feature = "remote")]
-pub(super) fn append_record(section: &mut Vec<u8>, record: &[u8]) -> usize {
+pub(super) fn append_record(section: &mut Vec<u8>, record: &[u8]) -> Option<usize> {
     let start = section.len();
-    section.extend((record.len() as u32).to_le_bytes());
+    section.extend(u32::try_from(record.len()).ok()?.to_le_bytes());
     section.extend(record);
-    start
+    Some(start)
 }

@@ -96,18 +96,18 @@ impl Machine {
     }
 }
 
-pub fn to_eh_frame(functions: &Functions<'_>) -> Vec<u8> {
+pub fn to_eh_frame(functions: &Functions<'_>) -> Option<Vec<u8>> {
     let machine = if functions.quantum == 1 { Machine::X86 } else { Machine::Arm };
     let mut section = Vec::new();
-    let [usual_cie, injected_cie] = [Entry::Called, Entry::Injected]
-        .map(|entry| append_record(&mut section, &cie(machine, entry)));
+    let usual_cie = append_record(&mut section, &cie(machine, Entry::Called))?;
+    let injected_cie = append_record(&mut section, &cie(machine, Entry::Injected))?;
     for function in functions.iter() {
         let Some(entry) = Entry::of(&function, functions.names) else { continue };
         let cie = if entry == Entry::Injected { injected_cie } else { usual_cie };
         let Ok(to_cie) = u32::try_from(section.len() + 4 - cie) else { break };
-        append_record(&mut section, &fde(machine, entry, &function, to_cie));
+        append_record(&mut section, &fde(machine, entry, &function, to_cie))?;
     }
-    section
+    Some(section)
 }
 
 fn cie(machine: Machine, entry: Entry) -> Vec<u8> {
