@@ -32,7 +32,9 @@ impl Counting {
         // SAFETY: No memory is involved, and these are the test's own processes.
         assert_eq!(unsafe { libc::kill(to, signal) }, 0);
         for id in [self.recorder.id() as i32, self.program] {
-            wait_until("the signal is taken", || status(id, "ShdPnd") == "0000000000000000");
+            // A recorder that has stopped may have a SIGCHLD waiting.
+            let pending = || u64::from_str_radix(&status(id, "ShdPnd"), 16).unwrap();
+            wait_until("the signal is taken", || pending() & (1 << (signal - 1)) == 0);
             std::thread::sleep(std::time::Duration::from_millis(100));
         }
     }
